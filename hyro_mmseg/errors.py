@@ -1,0 +1,20 @@
+"""The error for what a user can put right."""
+
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """A file, setting or class name cannot be used. Commands print it without a traceback."""
+
+
+def first_few(items: Iterable[object], limit: int = 3) -> str:
+    """List items for a message: ``a, b, c and 4 more``."""
+    names = [str(item) for item in items]
+    rest = f' and {len(names) - limit} more' if len(names) > limit else ''
+    return ', '.join(names[:limit]) + rest
+
+
+def reason(error: BaseException) -> str:
+    """The first line of another library's error, to quote in ours."""
+    lines = str(error).strip().splitlines()
+    return lines[0].rstrip('.') if lines else type(error).__name__

@@ -1,0 +1,140 @@
+"""HyRo's mathematics: scale the radius and rotate the angle of a vector in the Poincaré ball.
+
+Conventions: a vector lies along the last axis and is a tangent vector at the origin, as a network
+produces it. ``curvature`` is ``c > 0`` of a ball with curvature ``-c``. A block-diagonal matrix
+is a sequence of stacks ``(blocks, size, size)``, laid along the diagonal in order.
+"""
+
+import math
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from hyro_mmseg.errors import InputError
+
+# How far inside the ball's edge the authors' float32 code keeps a point, as a share of its radius:
+ARTANH_MARGIN = 1e-5  # the clamp in their artanh, met on the way in
+PROJECTION_MARGIN = 1e-3  # their projection, met after scaling
+
+
+def max_length(curvature: float, margin: float = PROJECTION_MARGIN) -> float:
+    """Length of the tangent vector that lands ``margin`` inside the edge: the cap."""
+    return math.atanh(1 - margin) / math.sqrt(curvature)
+
+
+def cap(vectors: Tensor, length: float) -> Tensor:
+    """Shorten the vectors that are longer than ``length``; the others pass unchanged."""
+    # Clamping the divisor, not the ratio, keeps value and gradient finite at the origin.
+    return vectors * (length / vectors.norm(dim=-1, keepdim=True).clamp_min(length))
+
+
+def cayley(theta: Tensor) -> Tensor:
+    """Rotations ``(I - A)⁻¹(I + A)`` with ``A = Θ - Θᵀ``, for a stack of square ``Θ``."""
+    skew = theta - theta.mT
+    eye = torch.eye(theta.shape[-1], dtype=theta.dtype, device=theta.device)
+    # I - A is never singular, so skip the check for it, which would stall a GPU.
+    return torch.linalg.solve_ex(eye - skew, eye + skew).result
+
+
+def apply_blocks(stacks: Iterable[Tensor], vectors: Tensor) -> Tensor:
+    """Multiply each vector by a block-diagonal matrix, without building that matrix."""
+    parts, start = [], 0
+    for stack in stacks:
+        count, size, _ = stack.shape
+        slices = vectors[..., start : start + count * size].unflatten(-1, (count, size))
+        parts.append(torch.einsum('boi,...bi->...bo', stack, slices).flatten(-2))
+        start += count * size
+    return parts[0] if len(parts) == 1 else torch.cat(parts, dim=-1)
+
+
+def _identity_blocks(width: int, block_size: int) -> list[Tensor]:
+    """The identity as whole blocks, then one shorter block for what is left of ``width``."""
+    if block_size < 1:
+        raise InputError(f'A block size must be at least 1, not {block_size}.')
+    shapes = [(width // block_size, block_size), (1, width % block_size)]
+    return [torch.eye(size).repeat(count, 1, 1) for count, size in shapes if count and size]
+
+
+class HyRoTransform(nn.Module):
+    """``log0(R (S ⊗ exp0(z)))``, computed as its closed form ``cap(R S cap(z))``.
+
+    It starts as the identity on vectors shorter than ``max_length(curvature)``.
+
+    Args:
+        width: Number of values in a vector.
+        curvature: Sets the cap, and nothing else.
+        scaling: ``S`` is made of full blocks, is diagonal, or (``None``) is left out.
+        rotation: Whether there is an ``R``.
+        block_size: Size of the blocks of ``S``. It need not divide ``width``.
+        rotation_block_size: The same for ``R``; by default ``block_size``.
+    """
+
+    def __init__(
+        self,
+        width: int,
+        curvature: float = 0.01,
+        scaling: Literal['block', 'diagonal'] | None = 'block',
+        rotation: bool = True,
+        block_size: int = 256,
+        rotation_block_size: int | None = None,
+    ) -> None:
+        super().__init__()
+        if not 0 < curvature < math.inf:
+            raise InputError(f'curvature is c in -c and must be above 0, not {curvature}.')
+        if scaling and scaling not in ('block', 'diagonal'):
+            raise InputError(f"scaling must be 'block', 'diagonal' or None, not {scaling!r}.")
+        if rotation_block_size is None:
+            rotation_block_size = block_size
+        self.width = width
+        self.curvature = curvature
+        scales = _identity_blocks(width, block_size if scaling == 'block' else 1) if scaling else []
+        thetas = _identity_blocks(width, rotation_block_size) if rotation else []
+        self.scale = nn.ParameterList(scales)
+        self.theta = nn.ParameterList(torch.zeros_like(stack) for stack in thetas)
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        """Map ``(..., width)`` to the same shape and dtype."""
+        if vectors.shape[-1] != self.width:
+            raise InputError(f'Expected vectors of width {self.width}, got {vectors.shape[-1]}.')
+        # Half precision would lose R's orthogonality and overflow in the squared lengths.
+        dtype = torch.promote_types(vectors.dtype, torch.float32)
+        with torch.autocast(vectors.device.type, enabled=False):
+            z = cap(vectors.to(dtype), max_length(self.curvature, ARTANH_MARGIN))
+            if self.scale:
+                z = apply_blocks((stack.to(dtype) for stack in self.scale), z)
+            if self.theta:
+                z = apply_blocks((cayley(stack.to(dtype)) for stack in self.theta), z)
+            return cap(z, max_length(self.curvature)).to(vectors.dtype)
+
+    def extra_repr(self) -> str:
+        return f'width={self.width}, curvature={self.curvature}'
+
+
+def _ball(curvature: float) -> Any:
+    # Never kept on a module, since a ball adds its curvature to the state dict.
+    import geoopt
+
+    return geoopt.PoincareBall(torch.tensor(curvature, dtype=torch.float64))
+
+
+def to_ball(vectors: Tensor, curvature: float) -> Tensor:
+    """The points ``exp0(z)``, in float64: in float32, geoopt's margin is wider than our cap's."""
+    return _ball(curvature).expmap0(vectors.double())
+
+
+def radius(points: Tensor, curvature: float) -> Tensor:
+    """Hyperbolic distance of points of the ball from its origin."""
+    return _ball(curvature).dist0(points)
+
+
+def distance(first: Tensor, second: Tensor, curvature: float) -> Tensor:
+    """Hyperbolic distance between points of the ball."""
+    return _ball(curvature).dist(first, second)
+
+
+def angle(first: Tensor, second: Tensor) -> Tensor:
+    """Angle at the origin in radians, which is the same for vectors and for their points."""
+    # Rounding can push a cosine just past 1.
+    return torch.cosine_similarity(first, second, dim=-1).clamp(-1, 1).acos()

@@ -1,0 +1,118 @@
+"""What a model is asked to find, and the class tables of the benchmarks."""
+
+import colorsys
+import csv
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from hyro_mmseg.errors import InputError
+
+IGNORE_INDEX = 65535
+"""Marks an unlabelled pixel. MMSeg's 255 is a class in any larger vocabulary."""
+
+_TABLES = {
+    'coco-stuff': 'coco-stuff171.tsv',
+    'voc20': 'voc20.tsv',
+    'voc20b': 'voc20.tsv',
+    'shapes': 'shapes.tsv',
+}
+
+# The published protocol finds VOC's background by asking for the things that it is made of.
+_VOC_BACKGROUND = (
+    'bag', 'bed', 'bench', 'book', 'building', 'cabinet', 'ceiling', 'cloth', 'computer', 'cup',
+    'door', 'fence', 'floor', 'flower', 'food', 'grass', 'ground', 'keyboard', 'light', 'mountain',
+    'mouse', 'curtain', 'platform', 'sign', 'plate', 'road', 'rock', 'shelves', 'sidewalk', 'sky',
+    'snow', 'bedclothes', 'track', 'tree', 'truck', 'wall', 'water', 'window', 'wood',
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """Class names, the prompts that ask for them, and the class that each prompt votes for.
+
+    A prompt is a bare phrase such as ``traffic light``; the model puts it into its own template.
+    A pixel goes to the class of its best prompt.
+    """
+
+    names: tuple[str, ...]
+    prompts: tuple[str, ...]
+    votes: tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        for field in ('names', 'prompts', 'votes'):
+            object.__setattr__(self, field, _as_tuple(getattr(self, field)))
+        if not 0 < len(self.names) <= IGNORE_INDEX:
+            raise InputError(f'A vocabulary has 1 to {IGNORE_INDEX} classes, not {len(self)}.')
+        for index, name in enumerate(self.names):
+            if not _is_text(name):
+                raise InputError(f'Class {index} has no name: got {name!r}.')
+        if len(self.votes) != len(self.prompts) or set(self.votes) != set(range(len(self))):
+            raise InputError('Each prompt must vote for one class, and each class needs a prompt.')
+        for prompt, vote in zip(self.prompts, self.votes, strict=True):
+            if not _is_text(prompt):
+                raise InputError(f'Class {self.names[vote]!r} has an empty prompt.')
+
+    @classmethod
+    def from_names(
+        cls, names: str | Iterable[str], prompts: Mapping[str, Sequence[str]] | None = None
+    ) -> 'Vocabulary':
+        """One class for each name; a bare string is one name.
+
+        A class is asked for by its entry in ``prompts``, or else by its name up to the first
+        ``', '``, so that ``building, edifice`` asks for ``building``.
+        """
+        names, prompts = _as_tuple(names), prompts or {}
+        if unknown := sorted(set(prompts) - set(names)):
+            raise InputError(f'There are prompts for {unknown[0]!r}, which is not a class.')
+        pairs = [
+            (prompt, index)
+            for index, name in enumerate(names)
+            for prompt in _as_tuple(prompts.get(name, str(name).split(', ')[0]))
+        ]
+        return cls(names, tuple(p for p, _ in pairs), tuple(index for _, index in pairs))
+
+    @classmethod
+    def of_benchmark(cls, benchmark: str) -> 'Vocabulary':
+        """The vocabulary that a benchmark's published scores were made with."""
+        prompts = {'background': _VOC_BACKGROUND} if benchmark == 'voc20b' else None
+        return cls.from_names([name for _, name in class_table(benchmark)], prompts)
+
+    @property
+    def palette(self) -> list[list[int]]:
+        """An RGB colour for each class, made from its name: the same in every vocabulary."""
+        return [_colour(name) for name in self.names]
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __deepcopy__(self, memo: dict) -> 'Vocabulary':
+        return self  # MMEngine deep-copies whatever travels with a sample.
+
+
+@cache
+def class_table(benchmark: str) -> tuple[tuple[int, str], ...]:
+    """A benchmark's classes in order, each as its id in the official label files and its name."""
+    if benchmark not in _TABLES:
+        raise InputError(f'{benchmark!r} is not a benchmark. Choose from {", ".join(_TABLES)}.')
+    path = Path(__file__).parent / 'class_tables' / _TABLES[benchmark]
+    with path.open(encoding='utf-8', newline='') as file:
+        rows = csv.DictReader(file, delimiter='\t', quoting=csv.QUOTE_NONE)
+        table = tuple((int(row['raw_id']), row['name']) for row in rows)
+    return (*table, (0, 'background')) if benchmark == 'voc20b' else table
+
+
+def _colour(name: str) -> list[int]:
+    hue, saturation, value = (byte / 255 for byte in hashlib.sha256(name.encode()).digest()[:3])
+    rgb = colorsys.hsv_to_rgb(hue, 0.5 + saturation / 2, 0.6 + 0.4 * value)
+    return [round(255 * channel) for channel in rgb]
+
+
+def _as_tuple(items: Iterable) -> tuple:
+    return (items,) if isinstance(items, str) else tuple(items)
+
+
+def _is_text(value: object) -> bool:
+    return isinstance(value, str) and bool(value.strip())
