@@ -1,0 +1,20 @@
+"""The model's parts, each registered in ``mmseg.registry.MODELS``."""
+
+from hyro_mmseg.models.backbones import CLIPBackbone, FrozenBackbone, PairedBackbone
+from hyro_mmseg.models.decode_heads import CATSegHead, CosineHead, OpenVocabHead
+from hyro_mmseg.models.losses import SigmoidLoss, SoftmaxLoss
+from hyro_mmseg.models.necks import HyRoNeck
+from hyro_mmseg.models.segmentors import OpenVocabSegmentor
+
+__all__ = [
+    'CATSegHead',
+    'CLIPBackbone',
+    'CosineHead',
+    'FrozenBackbone',
+    'HyRoNeck',
+    'OpenVocabHead',
+    'OpenVocabSegmentor',
+    'PairedBackbone',
+    'SigmoidLoss',
+    'SoftmaxLoss',
+]

@@ -1,0 +1,8 @@
+"""Frozen pairs of an image tower and a text tower."""
+
+from hyro_mmseg.models.backbones.adapters import HyRoAdapter, TunedWeightsAdapter
+from hyro_mmseg.models.backbones.base import FrozenBackbone
+from hyro_mmseg.models.backbones.clip import CLIPBackbone
+from hyro_mmseg.models.backbones.paired import PairedBackbone
+
+__all__ = ['CLIPBackbone', 'FrozenBackbone', 'HyRoAdapter', 'PairedBackbone', 'TunedWeightsAdapter']

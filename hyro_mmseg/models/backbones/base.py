@@ -1,0 +1,80 @@
+"""What the segmentor expects of a backbone."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+
+import torch.nn.functional as F
+from mmengine.model import BaseModule
+from torch import Tensor, nn
+
+from hyro_mmseg.errors import InputError
+
+
+class FrozenBackbone(BaseModule, ABC):
+    """An image tower and a text tower whose pretrained weights never change.
+
+    Attributes:
+        mean, std: The RGB normalisation that the image tower was trained with, for 0..255.
+        image_size: Side of the square that the image tower sees.
+        source: Where the weights came from, for the log.
+    """
+
+    mean: tuple[float, float, float]
+    std: tuple[float, float, float]
+    image_size: int
+    source: str
+
+    @abstractmethod
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        """Map normalised RGB ``(B, 3, H, W)`` to the taps, then the dense embeddings, all NCHW."""
+
+    @abstractmethod
+    def encode_text(self, prompts: Sequence[str]) -> Tensor:
+        """Embed whole sentences as ``(N, D)``, not normalised."""
+
+    def init_weights(self) -> None:
+        """Nothing to do: the weights were loaded when the backbone was built."""
+
+    def apply(self, fn: Callable[[nn.Module], None]) -> 'FrozenBackbone':
+        # A parent's init_cfg reaches our layers through here, and would overwrite them.
+        # MMEngine sets this attribute on every module for as long as init_weights() runs.
+        return self if hasattr(self, '_params_init_info') else super().apply(fn)
+
+    def _fit(self, images: Tensor) -> Tensor:
+        size = (self.image_size, self.image_size)
+        return images if images.shape[-2:] == size else F.interpolate(images, size, mode='bilinear')
+
+    def _grid_size(self, patch_size: int) -> int:
+        if self.image_size < patch_size or self.image_size % patch_size:
+            raise InputError(
+                f'image_size must be a multiple of the {patch_size}-pixel patch, '
+                f'not {self.image_size}.'
+            )
+        return self.image_size // patch_size
+
+
+def to_map(patches: Tensor, grid_size: int) -> Tensor:
+    """Lay patch tokens ``(B, grid * grid, C)`` out as ``(B, C, grid, grid)``."""
+    return patches.unflatten(1, (grid_size, grid_size)).permute(0, 3, 1, 2)
+
+
+def checked_taps(taps: Sequence[int], count: int) -> tuple[int, ...]:
+    """``taps``, once each is known to be one of the first ``count`` blocks."""
+    if not all(0 <= tap < count for tap in taps):
+        raise InputError(f'taps must be blocks from 0 to {count - 1}, not {tuple(taps)}.')
+    return tuple(taps)
+
+
+def checked_prompts(
+    prompts: Sequence[str], tokenize: Callable[[str], list[int]], limit: int
+) -> list[list[int]]:
+    """Each prompt's tokens. A tokenizer would cut a long prompt silently, so refuse one here."""
+    rows = []
+    for prompt in [prompts] if isinstance(prompts, str) else prompts:
+        rows.append(tokenize(prompt))
+        if len(rows[-1]) > limit:
+            raise InputError(
+                f'The prompt {prompt[:80]!r}... has {len(rows[-1])} tokens, and the text tower '
+                f'takes {limit}. Shorten that class name.'
+            )
+    return rows

@@ -1,0 +1,198 @@
+"""CLIP as a dense backbone. The only code that knows open_clip's insides."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+import torch.nn.functional as F
+from mmseg.registry import MODELS
+from torch import Tensor, nn
+from torch.nn.utils import parametrize
+from torch.nn.utils.rnn import pad_sequence
+
+from hyro_mmseg.errors import InputError
+from hyro_mmseg.models.backbones.base import FrozenBackbone, checked_prompts, checked_taps, to_map
+from hyro_mmseg.models.backbones.clip_weights import find_weights, read_weights
+from hyro_mmseg.models.weights import describe_mismatch
+
+_PROMPTS_AT_ONCE = 256
+
+
+@MODELS.register_module()
+class CLIPBackbone(FrozenBackbone):
+    """open_clip's ViT and text towers, frozen, giving an embedding for every patch.
+
+    Args:
+        model_name: An open_clip architecture. OpenAI's weights need the ``-quickgelu`` ones.
+        pretrained: An open_clip tag, a local file, or ``None`` for random weights from ``seed``.
+        taps: Blocks, counted from 0, whose raw output is returned before the dense embeddings.
+        image_size: Images are resized to this square. By default, the one with 24 x 24 patches.
+        image_adapter, text_adapter: Config of an adapter for every attention layer of that tower.
+        activation: Needed only for a local file whose ``model_name`` does not say ``quickgelu``.
+        architecture: Entries that replace those of open_clip's config, to make a smaller CLIP.
+        seed: Of the random weights.
+    """
+
+    mean = (122.7709383, 116.7460125, 104.09373615)
+    std = (68.5005327, 66.6321579, 70.3231630)
+
+    def __init__(
+        self,
+        model_name: str = 'ViT-B-16-quickgelu',
+        pretrained: str | Path | None = 'openai',
+        taps: Sequence[int] = (3, 7),
+        image_size: int | None = None,
+        image_adapter: Mapping | None = None,
+        text_adapter: Mapping | None = None,
+        activation: Literal['gelu', 'quick_gelu'] | None = None,
+        architecture: Mapping | None = None,
+        seed: int = 0,
+    ) -> None:
+        import open_clip
+
+        super().__init__()
+        config = _config(model_name, architecture or {})
+        config['quick_gelu'] = _uses_quick_gelu(model_name, pretrained, activation)
+        path = None if pretrained is None else find_weights(model_name, str(pretrained))
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            self.clip = open_clip.CLIP(**config).requires_grad_(False)
+        if path is not None:
+            weights = read_weights(path)
+            if mismatch := describe_mismatch(self.clip.state_dict(), weights):
+                raise InputError(f"{path} does not hold open_clip's {model_name}: {mismatch}.")
+            self.clip.load_state_dict(weights)
+
+        origin = path or f'RANDOM weights (pretrained=None, seed {seed})'
+        self.source = f'{model_name}, {"Quick" * config["quick_gelu"]}GELU, from {origin}'
+        visual = self.clip.visual
+        self.image_size = image_size or 24 * visual.patch_size[0]
+        self.grid_size = self._grid_size(visual.patch_size[0])
+        # The last block mixes no tokens here, so it has no ordinary output to tap.
+        self.taps = checked_taps(taps, len(visual.transformer.resblocks) - 1)
+        _add_adapters(visual.transformer, image_adapter)
+        _add_adapters(self.clip.transformer, text_adapter)
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        visual = self.clip.visual
+        patches = visual.conv1(self._fit(images)).flatten(2).mT
+        x = torch.cat([visual.class_embedding.expand(len(images), 1, -1), patches], dim=1)
+        x = visual.ln_pre(x + self._positions())
+        *blocks, last = visual.transformer.resblocks
+        tapped = {}
+        with parametrize.cached():
+            for index, block in enumerate(blocks):
+                x = block(x)
+                if index in self.taps:
+                    tapped[index] = x[:, 1:]
+            dense = visual.ln_post(_without_mixing(last, x)) @ visual.proj
+        levels = [*(tapped[index] for index in self.taps), dense]
+        return tuple(to_map(level, self.grid_size) for level in levels)
+
+    def encode_text(self, prompts: Sequence[str]) -> Tensor:
+        rows = checked_prompts(prompts, _tokenize, self.clip.context_length)
+        starts = range(0, len(rows), _PROMPTS_AT_ONCE)
+        with parametrize.cached():
+            return torch.cat([self._encode(rows[i : i + _PROMPTS_AT_ONCE]) for i in starts])
+
+    def merge_adapters(self) -> None:
+        """Fold the adapters into the weights for good. The output stays; their cost goes."""
+        for tower in (self.clip.visual.transformer, self.clip.transformer):
+            for block in tower.resblocks:
+                if parametrize.is_parametrized(block.attn):
+                    parametrize.remove_parametrizations(block.attn, 'in_proj_weight')
+
+    def _positions(self) -> Tensor:
+        """Position embeddings for our grid. Unlike open_clip, the authors do not antialias."""
+        table = self.clip.visual.positional_embedding
+        grid = to_map(table[None, 1:], math.isqrt(len(table) - 1))
+        grid = F.interpolate(grid, self.grid_size, mode='bicubic')
+        return torch.cat([table[:1], grid[0].flatten(1).T])
+
+    def _encode(self, rows: list[list[int]]) -> Tensor:
+        clip = self.clip
+        tokens = pad_sequence([torch.tensor(row) for row in rows], batch_first=True)
+        # Attention is causal, so the padding after the longest prompt could change nothing.
+        length = tokens.shape[1]
+        x = clip.token_embedding(tokens.to(clip.attn_mask.device))
+        x = x + clip.positional_embedding[:length]
+        x = clip.transformer(x, attn_mask=clip.attn_mask[:length, :length].contiguous())
+        ends = x[list(range(len(rows))), [len(row) - 1 for row in rows]]
+        return clip.ln_final(ends) @ clip.text_projection
+
+
+def _without_mixing(block: Any, x: Tensor) -> Tensor:
+    """The last block for the patches: each keeps its own value, on the class token's residual."""
+    attn = block.attn
+    weight, bias = attn.in_proj_weight.chunk(3)[2], attn.in_proj_bias.chunk(3)[2]
+    u = attn.out_proj(F.linear(block.ln_1(x[:, 1:]), weight, bias)) + x[:, :1]
+    return u + block.mlp(block.ln_2(u))
+
+
+def _add_adapters(tower: Any, config: Mapping | None) -> None:
+    for block in tower.resblocks if config else ():
+        adapter: nn.Module = MODELS.build(
+            config, default_args={'weight': block.attn.in_proj_weight}
+        )
+        # unsafe skips a trial run whose only purpose is to compare shapes.
+        parametrize.register_parametrization(block.attn, 'in_proj_weight', adapter, unsafe=True)
+
+
+def _config(model_name: str, overrides: Mapping) -> dict:
+    import open_clip
+
+    config = open_clip.get_model_config(model_name) if model_name in open_clip.list_models() else {}
+    vision, text = config.get('vision_cfg', {}), config.get('text_cfg', {})
+    # Any further setting describes towers that forward() and encode_text() would run wrongly.
+    if not (
+        config.keys() - {'quick_gelu'} == {'embed_dim', 'vision_cfg', 'text_cfg'}
+        and vision.get('patch_size')
+        and vision.keys()
+        <= {'image_size', 'layers', 'width', 'head_width', 'patch_size', 'mlp_ratio'}
+        and text.keys() <= {'context_length', 'vocab_size', 'width', 'heads', 'layers'}
+    ):
+        raise InputError(
+            f"{model_name!r} is not one of open_clip's plain ViT models, such as "
+            'ViT-B-16-quickgelu or ViT-L-14-336-quickgelu.'
+        )
+    for key, value in overrides.items():
+        config[key] = {**config[key], **value} if isinstance(value, Mapping) else value
+    return config
+
+
+def _uses_quick_gelu(
+    model_name: str, pretrained: str | Path | None, activation: str | None
+) -> bool:
+    """A weight file does not record its activation, and the wrong one gives no error."""
+    import open_clip
+
+    if activation not in (None, 'gelu', 'quick_gelu'):
+        raise InputError(f"activation must be 'gelu' or 'quick_gelu', not {activation!r}.")
+    quick = activation == 'quick_gelu' if activation else model_name.endswith('-quickgelu')
+    if pretrained is None:
+        return quick
+    tag = open_clip.get_pretrained_cfg(model_name, str(pretrained))
+    if tag and tag.get('quick_gelu', False) != quick:
+        right = 'gelu' if quick else 'quick_gelu'
+        raise InputError(f"The {pretrained!r} weights of {model_name} need activation='{right}'.")
+    if not (tag or activation or quick):
+        raise InputError(
+            f"Say which activation {pretrained} was trained with: activation='quick_gelu' for "
+            "OpenAI's weights, or activation='gelu'."
+        )
+    return quick
+
+
+@cache
+def _tokenizer() -> Any:
+    from open_clip.tokenizer import SimpleTokenizer
+
+    return SimpleTokenizer()
+
+
+def _tokenize(prompt: str) -> list[int]:
+    tokenizer = _tokenizer()
+    return [tokenizer.sot_token_id, *tokenizer.encode(prompt), tokenizer.eot_token_id]

@@ -1,0 +1,92 @@
+"""An image model and a text model that were trained apart, behind CLIP's contract."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from mmseg.registry import MODELS
+from torch import Tensor
+
+from hyro_mmseg.errors import InputError, first_few, reason
+from hyro_mmseg.models.backbones.base import FrozenBackbone, checked_prompts, checked_taps, to_map
+from hyro_mmseg.models.backbones.hub import fetch
+
+
+@MODELS.register_module()
+class PairedBackbone(FrozenBackbone):
+    """Two frozen ``transformers`` models of equal width; the neck learns to align them.
+
+    Args:
+        image_model: A hub name or local folder of a DINOv2-like ViT.
+        text_model: The same for a BERT-like encoder, whose tokens are mean-pooled.
+        taps: Blocks, counted from 0, whose raw output is returned before the dense embeddings.
+        image_size: Images are resized to this square.
+    """
+
+    mean = (123.675, 116.28, 103.53)
+    std = (58.395, 57.12, 57.375)
+
+    def __init__(
+        self,
+        image_model: str = 'facebook/dinov2-small',
+        text_model: str = 'sentence-transformers/all-MiniLM-L6-v2',
+        taps: Sequence[int] = (3, 7),
+        image_size: int = 336,
+    ) -> None:
+        from transformers import AutoTokenizer
+
+        super().__init__()
+        self.image_tower = _load_tower(image_model, 'image_model')
+        self.text_tower = _load_tower(text_model, 'text_model')
+        self.tokenizer = _from_pretrained(AutoTokenizer, text_model, 'text_model')
+        image, text = self.image_tower.config, self.text_tower.config
+        if image.hidden_size != text.hidden_size:
+            raise InputError(
+                f'{image_model} is {image.hidden_size} wide and {text_model} is '
+                f'{text.hidden_size}; a cosine needs equal widths.'
+            )
+        self.source = f'{image_model} and {text_model}'
+        self.image_size = image_size
+        self.grid_size = self._grid_size(image.patch_size)
+        self.taps = checked_taps(taps, image.num_hidden_layers)
+        self.requires_grad_(False)
+
+    def train(self, mode: bool = True) -> 'PairedBackbone':
+        return super().train(False)  # The towers have dropout.
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        output = self.image_tower(self._fit(images), output_hidden_states=True)
+        levels = [*(output.hidden_states[tap + 1] for tap in self.taps), output.last_hidden_state]
+        # The patches come last, after the class token and any registers.
+        return tuple(to_map(level[:, -(self.grid_size**2) :], self.grid_size) for level in levels)
+
+    def encode_text(self, prompts: Sequence[str]) -> Tensor:
+        limit = self.text_tower.config.max_position_embeddings
+        rows = checked_prompts(prompts, self.tokenizer.encode, limit)
+        batch = self.tokenizer.pad({'input_ids': rows}, return_tensors='pt')
+        batch = batch.to(self.text_tower.device)
+        tokens = self.text_tower(**batch).last_hidden_state
+        mask = batch['attention_mask'].unsqueeze(-1)
+        return (tokens * mask).sum(1) / mask.sum(1)
+
+
+def _load_tower(name: str, setting: str) -> Any:
+    from transformers import AutoModel
+
+    model, report = _from_pretrained(AutoModel, name, setting, output_loading_info=True)
+    # transformers fills gaps with random values. Only the pooler, which we never use, may lack any.
+    if missing := sorted(key for key in report['missing_keys'] if 'pooler' not in key):
+        raise InputError(f'{name} lacks weights: {first_few(missing)}.')
+    return model.float()
+
+
+def _from_pretrained(loader: Any, name: str, setting: str, **kwargs: Any) -> Any:
+    remedy = f'To use a local copy, add --cfg-options model.backbone.{setting}=/path/to/folder.'
+    if (folder := Path(name).expanduser()).is_dir():
+        name = str(folder)
+    else:
+        fetch(name, 'config.json', remedy)
+    try:
+        return loader.from_pretrained(name, **kwargs)
+    except (OSError, ValueError) as error:
+        raise InputError(f'Could not load {name} ({reason(error)}). {remedy}') from error

@@ -1,0 +1,7 @@
+"""Heads that turn image features and text embeddings into one map for each prompt."""
+
+from hyro_mmseg.models.decode_heads.base import OpenVocabHead, cost_volume
+from hyro_mmseg.models.decode_heads.catseg_head import CATSegHead
+from hyro_mmseg.models.decode_heads.cosine_head import CosineHead
+
+__all__ = ['CATSegHead', 'CosineHead', 'OpenVocabHead', 'cost_volume']

@@ -1,0 +1,33 @@
+"""What the segmentor expects of a head, and the cost volume that every head starts from."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+
+import torch
+import torch.nn.functional as F
+from mmengine.model import BaseModule
+from mmseg.registry import MODELS
+from torch import Tensor
+
+from hyro_mmseg.errors import InputError
+from hyro_mmseg.models.losses import PixelLoss
+
+
+def cost_volume(dense: Tensor, text: Tensor) -> Tensor:
+    """Cosines ``(B, N, h, w)`` of each patch of ``(B, D, h, w)`` with each row of ``(N, D)``."""
+    return torch.einsum('bdhw,nd->bnhw', F.normalize(dense, dim=1), F.normalize(text, dim=1))
+
+
+class OpenVocabHead(BaseModule, ABC):
+    """A head with no parameter that depends on the number of classes."""
+
+    def __init__(self, loss_decode: Mapping | None = None, init_cfg: dict | None = None) -> None:
+        super().__init__(init_cfg)
+        self.loss_decode: PixelLoss = MODELS.build(loss_decode or {'type': 'SoftmaxLoss'})
+        if not isinstance(self.loss_decode, PixelLoss):
+            name = type(self.loss_decode).__name__
+            raise InputError(f'loss_decode must be SoftmaxLoss or SigmoidLoss, not {name}.')
+
+    @abstractmethod
+    def forward(self, features: Sequence[Tensor], text: Tensor) -> Tensor:
+        """Logits ``(B, N, h, w)`` from NCHW levels, the dense embeddings last, and ``(N, D)``."""

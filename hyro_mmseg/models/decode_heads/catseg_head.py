@@ -1,0 +1,150 @@
+"""CAT-Seg's decoder (Cho et al., CVPR 2024): embed the cost volume, aggregate it, upsample it."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+import torch.nn.functional as F
+from mmseg.registry import MODELS
+from torch import Tensor, nn
+
+from hyro_mmseg.errors import InputError
+from hyro_mmseg.models.decode_heads.aggregation import (
+    AggregationLayer,
+    ClassAggregation,
+    SpatialAggregation,
+)
+from hyro_mmseg.models.decode_heads.base import OpenVocabHead, cost_volume
+from hyro_mmseg.models.decode_heads.chunks import Chunks
+from hyro_mmseg.models.decode_heads.upsampling import UpsamplingStage
+
+DROPPED_LOGIT = -100.0
+"""The logit of a class that is not among a view's ``max_classes`` best."""
+
+_CPU_CHUNK, _ACCELERATOR_CHUNK = 4, 64
+
+
+@MODELS.register_module()
+class CATSegHead(OpenVocabHead):
+    """The decoder of the released models, which the defaults describe.
+
+    Each tap adds an upsampling stage, so two taps give logits on 4 times the backbone's grid.
+
+    Args:
+        in_channels: Width of each tap, then of the dense embeddings.
+        channels, num_heads, num_layers, mlp_ratio: Size of the aggregation.
+        window_size: Side of a spatial window. It must divide the grid.
+        train_pooling: Class aggregation pools the grid by this in training, and not in testing.
+        pad_to: Class aggregation fills a smaller vocabulary up to this.
+        max_classes: Each view decodes only this many classes, those with the highest cost.
+        up_channels: Output width of each upsampling stage.
+        tap_channels: Width of each tap once it is enlarged.
+        guidance_channels: Width of the guidance that each stage makes of its tap.
+        group_size: Channels in a group of the upsampling norms.
+        cost_scale: If set, the head starts as ``CosineHead(logit_scale=cost_scale)``, and learns
+            what to add to that.
+        chunk_size: Classes worked on at once; by default 4 on a CPU and 64 elsewhere.
+        with_cp: Save memory in training by running each chunk again in the backward pass.
+        loss_decode: Config of the loss; by default ``SoftmaxLoss``.
+    """
+
+    def __init__(
+        self,
+        in_channels: Sequence[int],
+        channels: int = 128,
+        num_heads: int = 4,
+        num_layers: int = 2,
+        mlp_ratio: int = 4,
+        window_size: int = 12,
+        train_pooling: int = 2,
+        pad_to: int = 256,
+        max_classes: int = 256,
+        up_channels: Sequence[int] = (64, 32),
+        tap_channels: Sequence[int] = (256, 128),
+        guidance_channels: Sequence[int] = (32, 16),
+        group_size: int = 16,
+        cost_scale: float | None = None,
+        chunk_size: int | None = None,
+        with_cp: bool = True,
+        loss_decode: Mapping | None = None,
+        init_cfg: dict | None = None,
+    ) -> None:
+        super().__init__(loss_decode, init_cfg)
+        *taps, embedding = self.in_channels = list(in_channels)
+        if not len(taps) == len(up_channels) == len(tap_channels) == len(guidance_channels):
+            raise InputError(
+                f'in_channels lists {len(taps)} taps, so up_channels, tap_channels and '
+                f'guidance_channels need {len(taps)} entries each.'
+            )
+        if channels % num_heads:
+            raise InputError(f'num_heads={num_heads} does not divide channels={channels}.')
+        self.max_classes, self.cost_scale = max_classes, cost_scale
+        self.chunk_size, self.with_cp = chunk_size, with_cp
+
+        self.embed = nn.Conv2d(1, channels, 7, padding=3)
+        self.image_guidance = nn.Conv2d(embedding, channels, 3, padding=1)
+        self.text_guidance = nn.Linear(embedding, channels)
+        self.layers = nn.ModuleList(
+            AggregationLayer(
+                SpatialAggregation(channels, num_heads, mlp_ratio, window_size),
+                ClassAggregation(channels, num_heads, mlp_ratio, pad_to, train_pooling),
+            )
+            for _ in range(num_layers)
+        )
+        widths = [channels, *up_channels]
+        self.stages = nn.ModuleList(
+            UpsamplingStage(
+                widths[i],
+                widths[i + 1],
+                (tap, tap_channels[i]),
+                2 ** (i + 1),
+                guidance_channels[i],
+                group_size,
+            )
+            for i, tap in enumerate(taps)
+        )
+        self.to_logits = nn.Conv2d(widths[-1], 1, 3, padding=1)
+        if cost_scale is not None:
+            for parameter in self.to_logits.parameters():
+                nn.init.zeros_(parameter)
+
+    def forward(self, features: Sequence[Tensor], text: Tensor) -> Tensor:
+        if (widths := [x.shape[1] for x in features]) != self.in_channels:
+            raise InputError(f'CATSegHead has in_channels={self.in_channels}, but got {widths}.')
+        *taps, dense = features
+        cost = cost_volume(dense, text)
+        image_guidance = self.image_guidance(dense).relu().permute(0, 2, 3, 1)
+        text_guidance = self.text_guidance(F.normalize(text, dim=1)).relu()
+        steering = [stage.steer(tap) for stage, tap in zip(self.stages, taps, strict=True)]
+
+        views = []
+        for i, view in enumerate(cost):
+            guidance = (image_guidance[i], [stage[i] for stage in steering])
+            if len(text) <= self.max_classes:
+                views.append(self._decode(view, text_guidance, *guidance))
+                continue
+            kept = view.flatten(1).amax(1).topk(self.max_classes).indices
+            logits = self._decode(view[kept], text_guidance[kept], *guidance)
+            dropped = logits.new_full((len(text), *logits.shape[1:]), DROPPED_LOGIT)
+            views.append(dropped.index_copy_(0, kept, logits))
+        return torch.stack(views)
+
+    def _decode(
+        self, cost: Tensor, text_guidance: Tensor, image_guidance: Tensor, steering: list[Tensor]
+    ) -> Tensor:
+        """One view's logits from its cost ``(N, h, w)``."""
+        default = _CPU_CHUNK if cost.device.type == 'cpu' else _ACCELERATOR_CHUNK
+        chunks = Chunks(self.chunk_size or default, self.with_cp)
+        x = self.embed(cost[:, None]).permute(0, 2, 3, 1).contiguous()
+        for layer in self.layers:
+            x = layer(x, image_guidance, text_guidance, chunks)
+        logits = chunks.map(self._upsample, x, steering)
+        if self.cost_scale is not None:
+            start = F.interpolate(cost[:, None], logits.shape[-2:], mode='bilinear')
+            logits = logits + self.cost_scale * start
+        return logits[:, 0]
+
+    def _upsample(self, x: Tensor, steering: list[Tensor]) -> Tensor:
+        x = x.permute(0, 3, 1, 2)
+        for stage, stage_steering in zip(self.stages, steering, strict=True):
+            x = stage(x, stage_steering)
+        return self.to_logits(x)

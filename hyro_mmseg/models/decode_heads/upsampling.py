@@ -1,0 +1,56 @@
+"""CAT-Seg's guided upsampling."""
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from hyro_mmseg.errors import InputError
+
+
+class UpsamplingStage(nn.Module):
+    """Double the size of each class's map, guided by a tap of the backbone.
+
+    The first convolution reads ``[x; guidance]``. The guidance's part of it is the same for every
+    class, so :meth:`steer` computes it once.
+
+    Args:
+        in_channels, out_channels: Of a class's map.
+        tap_channels: Of the tap, and of the tap once it is enlarged.
+        tap_stride: How many times the tap is enlarged, to match this stage's output.
+        guidance_channels: The guidance's share of ``in_channels`` after the enlargement.
+        group_size: Channels in a group of the norms.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        tap_channels: tuple[int, int],
+        tap_stride: int,
+        guidance_channels: int,
+        group_size: int,
+    ) -> None:
+        super().__init__()
+        if not 0 < guidance_channels < in_channels or out_channels % group_size:
+            raise InputError(
+                f'An upsampling stage needs fewer guidance channels ({guidance_channels}) than '
+                f'input channels ({in_channels}), and a group_size ({group_size}) that divides '
+                f'its output channels ({out_channels}).'
+            )
+        self.tap_up = nn.ConvTranspose2d(*tap_channels, tap_stride, stride=tap_stride)
+        self.tap_conv = nn.Conv2d(tap_channels[1], guidance_channels, 3, padding=1)
+        self.up = nn.ConvTranspose2d(in_channels, in_channels - guidance_channels, 2, stride=2)
+        self.conv1 = nn.Conv2d(in_channels, out_channels, 3, padding=1, bias=False)
+        self.norm1 = nn.GroupNorm(out_channels // group_size, out_channels)
+        self.conv2 = nn.Conv2d(out_channels, out_channels, 3, padding=1, bias=False)
+        self.norm2 = nn.GroupNorm(out_channels // group_size, out_channels)
+
+    def steer(self, tap: Tensor) -> Tensor:
+        """What a tap ``(B, C, h, w)`` adds to the first convolution's output."""
+        guidance = self.tap_conv(self.tap_up(tap)).relu()
+        return F.conv2d(guidance, self.conv1.weight[:, self.up.out_channels :], padding=1)
+
+    def forward(self, x: Tensor, steering: Tensor) -> Tensor:
+        """Map one view's ``(N, in_channels, H, W)`` to ``(N, out_channels, 2H, 2W)``."""
+        x = F.conv2d(self.up(x), self.conv1.weight[:, : self.up.out_channels], padding=1)
+        x = self.norm1(x + steering).relu_()
+        return self.norm2(self.conv2(x)).relu_()

@@ -1,0 +1,94 @@
+"""HyRo's transform on features."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import torch
+from mmengine.dist import all_reduce
+from mmengine.model import BaseModule
+from mmseg.registry import MODELS
+from torch import Tensor, nn
+
+from hyro_mmseg.errors import InputError
+from hyro_mmseg.geometry import HyRoTransform, max_length
+
+# A measured scale puts the longest vector at this share of the cap, which leaves room for longer
+# ones in later batches and for S to grow.
+_FILL = 0.5
+_UNMEASURED = 0.0
+
+
+@MODELS.register_module()
+class HyRoNeck(BaseModule):
+    """Scale and rotate features in the Poincaré ball, along axis 1.
+
+    Takes a tuple of tensors, such as maps ``(B, C, H, W)`` or text ``(N, C)``, and returns the
+    same shapes. It starts as the identity on vectors inside the cap.
+
+    Args:
+        in_channels: Width of each level.
+        levels: The levels that get a transform, each its own. By default, all.
+        input_scale: A level is multiplied by this before the transform and divided by it after,
+            so that long vectors fit inside the cap. One number, one for each of ``levels``, or
+            ``'auto'``: measured on the first batch, and saved with the weights.
+        **transform: ``curvature``, ``scaling``, ``rotation``, ``block_size`` and
+            ``rotation_block_size`` of :class:`~hyro_mmseg.geometry.HyRoTransform`.
+    """
+
+    input_scales: Tensor
+
+    def __init__(
+        self,
+        in_channels: int | Sequence[int],
+        levels: Sequence[int] | None = None,
+        input_scale: float | Sequence[float] | Literal['auto'] = 1.0,
+        init_cfg: dict | None = None,
+        **transform: Any,
+    ) -> None:
+        super().__init__(init_cfg)
+        self.in_channels = [in_channels] if isinstance(in_channels, int) else list(in_channels)
+        count = len(self.in_channels)
+        levels = range(count) if levels is None else levels
+        self.levels = [level % count for level in levels if -count <= level < count]
+        if len(set(self.levels)) != len(levels):
+            raise InputError(f'levels must be distinct indices into {count} inputs, not {levels}.')
+        self.transforms = nn.ModuleDict(
+            {str(i): HyRoTransform(self.in_channels[i], **transform) for i in self.levels}
+        )
+        self.register_buffer('input_scales', _initial_scales(input_scale, len(self.levels)))
+
+    def forward(self, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        if isinstance(inputs, Tensor):
+            raise InputError('HyRoNeck takes a tuple of tensors; pass a single one as (x,).')
+        if (widths := [x.shape[1] for x in inputs]) != self.in_channels:
+            raise InputError(f'HyRoNeck has in_channels={self.in_channels}, but got {widths}.')
+        if not self.input_scales.all():
+            self._measure(inputs)
+        outputs = list(inputs)
+        for level, scale in zip(self.levels, self.input_scales, strict=True):
+            x = inputs[level]
+            vectors = x.movedim(1, -1).to(torch.promote_types(x.dtype, torch.float32))
+            vectors = self.transforms[str(level)](vectors * scale) / scale
+            outputs[level] = torch.empty_like(x).copy_(vectors.movedim(-1, 1))  # x's memory layout
+        return tuple(outputs)
+
+    @torch.no_grad()
+    def _measure(self, inputs: Sequence[Tensor]) -> None:
+        longest = torch.stack([inputs[level].float().norm(dim=1).max() for level in self.levels])
+        if self.training:
+            all_reduce(longest, 'max')  # Every process must train the same model.
+        caps = longest.new_tensor([max_length(t.curvature) for t in self.transforms.values()])
+        self.input_scales.copy_((_FILL * caps / longest).clamp(max=1))
+
+
+def _initial_scales(input_scale: float | Sequence[float] | str, count: int) -> Tensor:
+    if input_scale == 'auto':
+        return torch.full((count,), _UNMEASURED)
+    scales = list(input_scale) if isinstance(input_scale, Sequence) else [input_scale] * count
+    if len(scales) != count or any(isinstance(s, str) or not 0 < s < math.inf for s in scales):
+        raise InputError(
+            f"input_scale must be 'auto', a number above 0, or {count} of them, "
+            f'not {input_scale!r}.'
+        )
+    return torch.tensor(scales, dtype=torch.float32)

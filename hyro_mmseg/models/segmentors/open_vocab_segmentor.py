@@ -1,0 +1,221 @@
+"""The segmentor: where backbone, necks and head meet."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from typing import Any
+
+import torch
+from mmengine.structures import PixelData
+from mmseg.models.segmentors import BaseSegmentor
+from mmseg.registry import MODELS
+from mmseg.structures import SegDataSample
+from torch import Tensor
+
+from hyro_mmseg.errors import InputError
+from hyro_mmseg.models.segmentors.caches import OutputCache, fingerprint
+from hyro_mmseg.models.segmentors.protocol import Protocol
+from hyro_mmseg.models.segmentors.targets import Target
+from hyro_mmseg.models.weights import describe_mismatch
+from hyro_mmseg.vocabulary import IGNORE_INDEX, Vocabulary
+
+_TEXT_CACHE_BYTES = 2**27
+_PARTS = ('backbone', 'neck', 'text_neck', 'decode_head', 'auxiliary_head')
+
+
+@MODELS.register_module()
+class OpenVocabSegmentor(BaseSegmentor):
+    """Label each pixel with a class of the :class:`Vocabulary` that comes with its sample.
+
+    Args:
+        backbone, decode_head: Configs of a ``FrozenBackbone`` and an ``OpenVocabHead``.
+        neck, text_neck: Configs of necks for the image levels and for the text embeddings.
+        auxiliary_head: Config of a head that only adds a loss, always over all classes.
+        vocabulary: For samples that bring none: class names, or the name of a benchmark.
+        template: The sentence that a prompt is put into, at ``{}``.
+        frozen: Names of the parts above that are not to be trained.
+        ignore_index: The label of an ignored pixel. MMSeg's own data sets use 255.
+        train_cfg: ``absent_classes=n`` shows the decode head only each picture's own classes and
+            ``n`` others. ``feature_cache_gb`` keeps that much of the backbone's output in memory.
+        test_cfg: The fields of :class:`Protocol`.
+        data_preprocessor: Changes to the default, which normalises as the backbone needs.
+        pretrained: Only ``None``, which MMSeg's ``init_model`` passes.
+    """
+
+    def __init__(
+        self,
+        backbone: Mapping,
+        decode_head: Mapping,
+        neck: Mapping | None = None,
+        text_neck: Mapping | None = None,
+        auxiliary_head: Mapping | None = None,
+        vocabulary: Vocabulary | Sequence[str] | str = 'coco-stuff',
+        template: str = 'A photo of a {} in the scene',
+        frozen: Sequence[str] = (),
+        ignore_index: int = IGNORE_INDEX,
+        train_cfg: Mapping | None = None,
+        test_cfg: Mapping | None = None,
+        data_preprocessor: Mapping | None = None,
+        pretrained: None = None,
+        init_cfg: dict | None = None,
+    ) -> None:
+        if pretrained is not None:
+            raise InputError('Name base weights in model.backbone, and trained ones in load_from.')
+        if '{}' not in template:
+            raise InputError(f'The template {template!r} has no {{}} for the class name.')
+        towers = MODELS.build(backbone)
+        super().__init__(_preprocessor(towers, ignore_index, data_preprocessor or {}), init_cfg)
+        self.backbone = towers
+        self.neck = MODELS.build(neck) if neck else None
+        self.text_neck = MODELS.build(text_neck) if text_neck else None
+        self.decode_head = MODELS.build(decode_head)
+        self.auxiliary_head = MODELS.build(auxiliary_head) if auxiliary_head else None
+        self.vocabulary = _as_vocabulary(vocabulary)
+        self.template, self.ignore_index = template, ignore_index
+        self._base_weights = {
+            f'backbone.{n}' for n, p in towers.named_parameters() if not p.requires_grad
+        }
+
+        self.frozen = (frozen,) if isinstance(frozen, str) else tuple(frozen)
+        for name in self.frozen:
+            if name not in _PARTS or getattr(self, name) is None:
+                raise InputError(f'frozen names {name!r}, and this model has no such part.')
+            getattr(self, name).requires_grad_(False)
+
+        train_cfg = _known('train_cfg', train_cfg, ['absent_classes', 'feature_cache_gb'])
+        self.absent_classes = train_cfg.get('absent_classes')
+        if self.absent_classes is not None and self.absent_classes < 1:
+            raise InputError('train_cfg.absent_classes must be at least 1, or None for all.')
+        self._text_cache = OutputCache(towers, _TEXT_CACHE_BYTES)
+        gigabytes = train_cfg.get('feature_cache_gb')
+        self._feature_cache = OutputCache(towers, gigabytes * 1e9) if gigabytes else None
+        if gigabytes and self._tunes_backbone:
+            raise InputError(
+                'train_cfg.feature_cache_gb needs a backbone without trained adapters.'
+            )
+
+        test_cfg = _known('test_cfg', test_cfg, [field.name for field in fields(Protocol)])
+        self.protocol = Protocol(
+            **{'activation': self.decode_head.loss_decode.activation, **test_cfg}
+        )
+
+    def train(self, mode: bool = True) -> 'OpenVocabSegmentor':
+        if self._tunes_backbone:
+            self._text_cache.clear()  # Weight averaging swaps weights where the cache cannot see.
+        return super().train(mode)
+
+    def extract_feat(self, inputs: Tensor) -> tuple[Tensor, ...]:
+        """The necked levels of normalised RGB images ``(B, 3, H, W)``."""
+        if self.training and self._feature_cache is not None:
+            images = [self._cached_features(self._feature_cache, image) for image in inputs]
+            features = tuple(
+                torch.cat(level).to(inputs.device) for level in zip(*images, strict=True)
+            )
+        else:
+            features = self.backbone(inputs)
+        return features if self.neck is None else self.neck(features)
+
+    def extract_text(self, vocabulary: Vocabulary) -> Tensor:
+        """The necked embeddings ``(prompts, D)``, not normalised."""
+        sentences = tuple(self.template.replace('{}', prompt) for prompt in vocabulary.prompts)
+        text = self._text_cache.get(sentences, lambda: (self.backbone.encode_text(sentences),))
+        return text[0] if self.text_neck is None else self.text_neck(text)[0]
+
+    def encode_decode(self, inputs: Tensor, vocabulary: Vocabulary | None = None) -> Tensor:
+        """Logits ``(B, prompts, h, w)`` on the head's grid, each image seen as one view."""
+        text = self.extract_text(vocabulary or self.vocabulary)
+        return self.decode_head(self.extract_feat(inputs), text)
+
+    def loss(self, inputs: Tensor, data_samples: Sequence[SegDataSample]) -> dict[str, Tensor]:
+        features = self.extract_feat(inputs)
+        vocabularies = [self._vocabulary_of(sample) for sample in data_samples]
+        texts = {v: self.extract_text(v) for v in dict.fromkeys(vocabularies)}
+        images = zip(*(level.split(1) for level in features), strict=True)
+        losses: dict[str, list[Tensor]] = {}
+        for levels, sample, vocabulary in zip(images, data_samples, vocabularies, strict=True):
+            whole = Target.of(sample, vocabulary, self.ignore_index)
+            some = whole.sample_classes(self.absent_classes) if self.absent_classes else whole
+            for name, head, target in (
+                ('decode', self.decode_head, some),
+                ('aux', self.auxiliary_head, whole),
+            ):
+                if head is not None:
+                    logits = target.class_logits(head(levels, texts[vocabulary][target.prompts]))
+                    loss = head.loss_decode(logits, target.labels, target.class_weights)
+                    losses.setdefault(f'{name}.loss', []).append(loss)
+        return {name: torch.stack(values).mean() for name, values in losses.items()}
+
+    @torch.no_grad()
+    def predict(
+        self, inputs: Tensor, data_samples: Sequence[SegDataSample] | None = None
+    ) -> list[SegDataSample]:
+        """Give each sample ``pred_sem_seg`` at its ``ori_shape``, and the ``vocabulary`` used."""
+        samples = list(data_samples or (SegDataSample() for _ in inputs))
+        for image, sample in zip(inputs, samples, strict=True):
+            _, right, _, bottom = sample.get('img_padding_size', (0, 0, 0, 0))
+            image = image[:, : image.shape[1] - bottom, : image.shape[2] - right]
+            vocabulary = self._vocabulary_of(sample)
+            logits = self.encode_decode(self.protocol.views(image), vocabulary)
+            size = tuple(sample.get('ori_shape', image.shape[1:]))
+            labels, scores = self.protocol.decide(logits, vocabulary, size)
+            if 'vocabulary' not in sample:
+                sample.set_metainfo({'vocabulary': vocabulary})
+            sample.pred_sem_seg = PixelData(data=labels[None])
+            if scores is not None:
+                sample.seg_logits = PixelData(data=scores)
+        return samples
+
+    def _forward(
+        self, inputs: Tensor, data_samples: Sequence[SegDataSample] | None = None
+    ) -> Tensor:
+        vocabularies = {self._vocabulary_of(sample) for sample in data_samples or ()}
+        if len(vocabularies) > 1:
+            raise InputError("mode='tensor' returns one tensor, so a batch needs one vocabulary.")
+        return self.encode_decode(inputs, *vocabularies)
+
+    def _load_from_state_dict(
+        self, state_dict: Mapping[str, Tensor], prefix: str, *args: Any
+    ) -> None:
+        # MMEngine would only warn, and go on to score a model that is partly random.
+        given = {k.removeprefix(prefix): v for k, v in state_dict.items() if k.startswith(prefix)}
+        if mismatch := describe_mismatch(self.state_dict(), given, optional=self._base_weights):
+            raise InputError(f'The checkpoint does not fit the model in the config: {mismatch}.')
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+    @property
+    def _tunes_backbone(self) -> bool:
+        return any(parameter.requires_grad for parameter in self.backbone.parameters())
+
+    def _vocabulary_of(self, sample: SegDataSample) -> Vocabulary:
+        return _as_vocabulary(sample.get('vocabulary', self.vocabulary))
+
+    def _cached_features(self, cache: OutputCache, image: Tensor) -> tuple[Tensor, ...]:
+        return cache.get(
+            fingerprint(image), lambda: tuple(x.cpu() for x in self.backbone(image[None]))
+        )
+
+
+def _as_vocabulary(value: Vocabulary | Sequence[str] | str) -> Vocabulary:
+    if isinstance(value, Vocabulary):
+        return value
+    return (
+        Vocabulary.of_benchmark(value) if isinstance(value, str) else Vocabulary.from_names(value)
+    )
+
+
+def _known(name: str, settings: Mapping | None, keys: list[str]) -> dict:
+    """``settings``, unless one is misspelt and would be passed over."""
+    if unknown := sorted(set(settings or ()) - set(keys)):
+        raise InputError(f'model.{name} has no setting {unknown[0]!r}. It has {", ".join(keys)}.')
+    return dict(settings or {})
+
+
+def _preprocessor(backbone: Any, ignore_index: int, changes: Mapping) -> dict:
+    return {
+        'type': 'SegDataPreProcessor',
+        'mean': backbone.mean,
+        'std': backbone.std,
+        'bgr_to_rgb': True,
+        'size_divisor': None if changes.get('size') else 1,
+        'seg_pad_val': ignore_index,
+        **changes,
+    }

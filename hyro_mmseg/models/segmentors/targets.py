@@ -1,0 +1,70 @@
+"""From a training sample to what a head is asked and what it should answer."""
+
+from dataclasses import dataclass
+
+import torch
+from mmseg.structures import SegDataSample
+from torch import Tensor
+
+from hyro_mmseg.errors import InputError
+from hyro_mmseg.vocabulary import IGNORE_INDEX, Vocabulary
+
+
+@dataclass(frozen=True)
+class Target:
+    """
+    Attributes:
+        labels: ``(1, H, W)`` indices into the ``num_classes`` classes, or ``IGNORE_INDEX``.
+        prompts: Indices of the vocabulary's prompts that ask for those classes.
+        votes: The class of each of ``prompts``.
+        class_weights: A factor on each class's pixels, if the data set balances its classes.
+    """
+
+    labels: Tensor
+    num_classes: int
+    prompts: Tensor
+    votes: Tensor
+    class_weights: Tensor | None
+
+    @classmethod
+    def of(cls, sample: SegDataSample, vocabulary: Vocabulary, ignore_index: int) -> 'Target':
+        """The target over the whole vocabulary."""
+        labels = sample.gt_sem_seg.data
+        ignored = labels == ignore_index
+        if len(stray := labels[~ignored & ((labels < 0) | (labels >= len(vocabulary)))]):
+            raise InputError(
+                f'{sample.get("seg_map_path", "A label map")} has the id {int(stray[0])}, but '
+                f'there are {len(vocabulary)} classes and ignored pixels are {ignore_index}.'
+            )
+        votes = labels.new_tensor(vocabulary.votes)
+        weights = sample.get('class_weights')
+        return cls(
+            labels.masked_fill(ignored, IGNORE_INDEX),
+            len(vocabulary),
+            torch.arange(len(votes), device=labels.device),
+            votes,
+            None if weights is None else torch.as_tensor(weights, device=labels.device),
+        )
+
+    def sample_classes(self, absent: int) -> 'Target':
+        """Keep the classes in the picture, and ``absent`` of the others drawn at random."""
+        labelled = self.labels != IGNORE_INDEX
+        kept = self.labels[labelled].bincount(minlength=self.num_classes) > 0
+        others = (~kept).nonzero()[:, 0]
+        kept[others[torch.randperm(len(others))[:absent]]] = True
+        renumbered, asked = kept.cumsum(0) - 1, kept[self.votes]
+        return Target(
+            renumbered[self.labels * labelled].where(labelled, IGNORE_INDEX),
+            int(kept.sum()),
+            self.prompts[asked],
+            renumbered[self.votes[asked]],
+            None if self.class_weights is None else self.class_weights[kept],
+        )
+
+    def class_logits(self, logits: Tensor) -> Tensor:
+        """Give each class its best prompt's logit: ``(1, prompts, h, w)`` to classes."""
+        if len(self.votes) == self.num_classes:
+            return logits[:, self.votes.argsort()]
+        index = self.votes.view(1, -1, 1, 1).expand_as(logits)
+        best = logits.new_full((1, self.num_classes, *logits.shape[2:]), -torch.inf)
+        return best.scatter_reduce(1, index, logits, 'amax')
