@@ -1,0 +1,8 @@
+_base_ = 'hyro_vit-b16_coco-stuff.py'
+
+# The backbone resizes each 384-pixel crop or view to 336.
+model = dict(
+    backbone=dict(model_name='ViT-L-14-336-quickgelu', taps=(7, 15)),
+    neck=dict(in_channels=[1024, 1024, 768]),
+    text_neck=dict(in_channels=[768]),
+    decode_head=dict(in_channels=[1024, 1024, 768]))

@@ -1,0 +1,40 @@
+"""Open-vocabulary semantic segmentation for MMSegmentation. Importing registers every component.
+
+Import this package before ``mmseg.models`` or ``mmseg.apis``: without compiled mmcv, they import
+only once :mod:`hyro_mmseg.compat` has run.
+"""
+
+from hyro_mmseg import compat
+
+# isort: split
+from hyro_mmseg import apis, datasets, engine, evaluation, models
+from hyro_mmseg.errors import InputError
+from hyro_mmseg.geometry import HyRoTransform
+from hyro_mmseg.models import (
+    CATSegHead,
+    CLIPBackbone,
+    CosineHead,
+    HyRoNeck,
+    OpenVocabSegmentor,
+    PairedBackbone,
+)
+from hyro_mmseg.vocabulary import IGNORE_INDEX, Vocabulary
+
+__all__ = [
+    'IGNORE_INDEX',
+    'CATSegHead',
+    'CLIPBackbone',
+    'CosineHead',
+    'HyRoNeck',
+    'HyRoTransform',
+    'InputError',
+    'OpenVocabSegmentor',
+    'PairedBackbone',
+    'Vocabulary',
+    'apis',
+    'compat',
+    'datasets',
+    'engine',
+    'evaluation',
+    'models',
+]

@@ -1,0 +1,54 @@
+"""A photo with its labels painted over it."""
+
+import math
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from hyro_mmseg.vocabulary import Vocabulary
+
+_FONT = Path(matplotlib.get_data_path(), 'fonts', 'ttf', 'DejaVuSans.ttf')
+_OPACITY = 0.55
+_LONGEST_NAME = 40
+
+
+def draw_overlay(image: np.ndarray, labels: np.ndarray, vocabulary: Vocabulary) -> Image.Image:
+    """Tint an RGB uint8 ``(H, W, 3)`` by ``labels`` ``(H, W)``, and add a legend on the right.
+
+    The legend names the classes that occur, the largest first.
+    """
+    palette = np.array(vocabulary.palette, np.uint8)
+    tinted = np.array(
+        Image.blend(Image.fromarray(image), Image.fromarray(palette[labels]), _OPACITY)
+    )
+    # A line between classes, since two names may come by similar colours.
+    tinted[1:][labels[1:] != labels[:-1]] = 255
+    tinted[:, 1:][labels[:, 1:] != labels[:, :-1]] = 255
+
+    areas = np.bincount(labels.ravel())
+    present = np.argsort(-areas, kind='stable')[: np.count_nonzero(areas)]
+    legend = _legend([(vocabulary.names[i], tuple(palette[i])) for i in present], len(image))
+    height, width = labels.shape
+    canvas = Image.new('RGB', (width + legend.width, max(height, legend.height)), 'white')
+    canvas.paste(Image.fromarray(tinted))
+    canvas.paste(legend, (width, 0))
+    return canvas
+
+
+def _legend(entries: list[tuple[str, tuple]], height: int) -> Image.Image:
+    """Swatches with names, in as many columns as it takes to stay within ``height``."""
+    size = max(12, height // 32)
+    font, line = ImageFont.truetype(_FONT, size), round(1.5 * size)
+    names = [' '.join(name.split()) for name, _ in entries]
+    names = [n if len(n) <= _LONGEST_NAME else n[: _LONGEST_NAME - 1] + '…' for n in names]
+    rows = max(1, (height - size) // line)
+    column = line + size + math.ceil(max(map(font.getlength, names)))
+    legend = Image.new('RGB', (column * math.ceil(len(names) / rows), rows * line + size), 'white')
+    draw = ImageDraw.Draw(legend)
+    for index, (name, (_, colour)) in enumerate(zip(names, entries, strict=True)):
+        x, y = index // rows * column + size // 2, index % rows * line + size // 2
+        draw.rectangle((x, y, x + size, y + size), colour)
+        draw.text((x + line, y + size / 2), name, 'black', font, anchor='lm')
+    return legend

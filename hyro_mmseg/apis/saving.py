@@ -1,0 +1,65 @@
+"""Writing a test run's predictions to disk."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from mmengine.hooks import Hook
+from mmengine.runner import Runner
+from mmseg.registry import HOOKS
+from mmseg.structures import SegDataSample
+from PIL import Image
+
+from hyro_mmseg.apis.drawing import draw_overlay
+from hyro_mmseg.datasets.files import read_image
+
+
+def save_labels(labels: np.ndarray, num_classes: int, path: Path) -> None:
+    """Write class indices as a grey PNG: of 8 bits if they stay below 255, else of 16."""
+    Image.fromarray(labels.astype(np.uint8 if num_classes <= 255 else np.uint16)).save(path)
+
+
+@HOOKS.register_module()
+class SavePredictionsHook(Hook):
+    """Write each test image's result as ``<folder>/<benchmark>/<stem>.png``.
+
+    Args:
+        out_dir: The folder for label maps.
+        show_dir: The folder for overlays.
+        wait_time: Also show each overlay in a window for this many seconds; 0 waits for a key.
+    """
+
+    def __init__(
+        self,
+        out_dir: str | None = None,
+        show_dir: str | None = None,
+        wait_time: float | None = None,
+    ) -> None:
+        self.out_dir, self.show_dir, self.wait_time = out_dir, show_dir, wait_time
+
+    def after_test_iter(
+        self,
+        runner: Runner,
+        batch_idx: int,
+        data_batch: Any = None,
+        outputs: Sequence[SegDataSample] | None = None,
+    ) -> None:
+        for sample in outputs or ():
+            labels = sample.pred_sem_seg.data[0].cpu().numpy()
+            name = Path(
+                getattr(runner.test_loop, 'current', ''), f'{Path(sample.img_path).stem}.png'
+            )
+            if self.out_dir:
+                save_labels(labels, len(sample.vocabulary), _prepared(self.out_dir / name))
+            if self.show_dir or self.wait_time is not None:
+                overlay = draw_overlay(read_image(sample.img_path), labels, sample.vocabulary)
+                if self.show_dir:
+                    overlay.save(_prepared(self.show_dir / name))
+                if self.wait_time is not None:
+                    runner.visualizer.show(np.asarray(overlay), wait_time=self.wait_time)
+
+
+def _prepared(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path

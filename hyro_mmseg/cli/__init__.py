@@ -1,0 +1,32 @@
+"""The ``hyro`` command. ``tools/X.py`` is ``hyro X``."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+from hyro_mmseg.cli import test, train
+from hyro_mmseg.errors import InputError
+
+_COMMANDS = {'train': train, 'test': test}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status. Set ``HYRO_DEBUG=1`` to see every traceback."""
+    parser = argparse.ArgumentParser('hyro', description='Open-vocabulary semantic segmentation.')
+    commands = parser.add_subparsers(dest='command', required=True)
+    for name, module in _COMMANDS.items():
+        module.add_arguments(
+            commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        )
+    args = parser.parse_args(argv)
+    try:
+        _COMMANDS[args.command].run(args)
+    except (InputError, OSError) as error:
+        if os.environ.get('HYRO_DEBUG'):
+            raise
+        # An error from a loader's worker process comes with that process's traceback in front.
+        message = str(error).rpartition(f'{type(error).__name__}: ')[2].strip()
+        print(f'error: {message}', file=sys.stderr)
+        return 1
+    return 0

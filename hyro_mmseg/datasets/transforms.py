@@ -1,0 +1,112 @@
+"""Pipeline steps. As everywhere in MMSeg, ``results['img']`` is BGR uint8 ``(H, W, 3)``."""
+
+import random
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from mmcv.transforms import BaseTransform
+from mmengine.dataset import Compose
+from mmseg.datasets.transforms import PackSegInputs
+from mmseg.registry import TRANSFORMS
+from PIL import Image
+
+from hyro_mmseg.datasets.files import read_ids, read_image
+from hyro_mmseg.errors import InputError
+
+
+@TRANSFORMS.register_module()
+class LoadImage(BaseTransform):
+    """Load ``img_path`` upright. Unlike MMCV's loader, it names a damaged file."""
+
+    def transform(self, results: dict) -> dict:
+        image = np.ascontiguousarray(read_image(results['img_path'])[..., ::-1])
+        results.update(img=image, img_shape=image.shape[:2], ori_shape=image.shape[:2])
+        return results
+
+
+@TRANSFORMS.register_module()
+class LoadLabels(BaseTransform):
+    """Load ``seg_map_path`` as uint16 class indices, where MMSeg's loader would cut to 8 bits.
+
+    A sample without a label map passes through, so a test pipeline also serves for inference.
+    """
+
+    def transform(self, results: dict) -> dict:
+        if 'seg_map_path' not in results:
+            return results
+        ids = read_ids(results['seg_map_path'])
+        if ids.shape != tuple(results['ori_shape']):
+            sizes = [f'{width} x {height}' for height, width in (ids.shape, results['ori_shape'])]
+            raise InputError(
+                f'{results["seg_map_path"]} is {sizes[0]}, but {results["img_path"]} is '
+                f'{sizes[1]} once turned upright by any EXIF orientation. They must match.'
+            )
+        results['gt_seg_map'] = results['labels_of_ids'][ids]
+        results['seg_fields'].append('gt_seg_map')
+        return results
+
+
+@TRANSFORMS.register_module()
+class ResizeShortSide(BaseTransform):
+    """Resize with Pillow's bilinear filter, as the authors do; OpenCV's does not antialias.
+
+    Args:
+        size: The short side, or a range ``(least, most)`` to draw it from.
+        max_size: Shrink further if the long side would pass this.
+    """
+
+    def __init__(self, size: int | Sequence[int], max_size: int | None = None) -> None:
+        self.size, self.max_size = size, max_size
+
+    def transform(self, results: dict) -> dict:
+        short = self.size if isinstance(self.size, int) else random.randint(*self.size)
+        old = np.array(results['img'].shape[:2])
+        new = old * (short / old.min())
+        if self.max_size and new.max() > self.max_size:
+            new *= self.max_size / new.max()
+        height, width = (max(1, int(side + 0.5)) for side in new)
+
+        def resize(array: np.ndarray, how: Image.Resampling) -> np.ndarray:
+            return np.array(Image.fromarray(array).resize((width, height), how))
+
+        results.update(
+            img=resize(results['img'], Image.Resampling.BILINEAR), img_shape=(height, width)
+        )
+        for key in results.get('seg_fields', ()):
+            labels = results[key]
+            results[key] = resize(labels.astype(np.int32), Image.Resampling.NEAREST).astype(
+                labels.dtype
+            )
+        return results
+
+
+@TRANSFORMS.register_module()
+class FixedAugmentations(BaseTransform):
+    """Let random steps make only ``count`` versions of each image, so that a feature cache hits."""
+
+    def __init__(self, count: int, transforms: Sequence[dict]) -> None:
+        self.count = count
+        self.transforms = Compose(transforms)
+
+    def transform(self, results: dict) -> dict | None:
+        version = f'{Path(results["img_path"]).name}/{np.random.randint(self.count)}'
+        seed = zlib.crc32(version.encode(errors='replace'))
+        states = random.getstate(), np.random.get_state()
+        random.seed(seed)
+        np.random.seed(seed)
+        try:
+            return self.transforms(results)
+        finally:
+            random.setstate(states[0])
+            np.random.set_state(states[1])
+
+
+@TRANSFORMS.register_module()
+class PackOpenVocabInputs(PackSegInputs):
+    """``PackSegInputs`` that also hands the vocabulary and the class weights to the model."""
+
+    def __init__(self, **kwargs: Sequence[str]) -> None:
+        super().__init__(**kwargs)
+        self.meta_keys: tuple[str, ...] = (*self.meta_keys, 'vocabulary', 'class_weights')

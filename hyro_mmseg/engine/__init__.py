@@ -1,0 +1,12 @@
+"""Hooks, loops and the optimiser's constructor, where MMEngine's fall short."""
+
+from hyro_mmseg.engine.hooks import MergeAdaptersHook, StartupHook
+from hyro_mmseg.engine.loops import TotalBatchTrainLoop
+from hyro_mmseg.engine.optim import GroupedOptimWrapperConstructor
+
+__all__ = [
+    'GroupedOptimWrapperConstructor',
+    'MergeAdaptersHook',
+    'StartupHook',
+    'TotalBatchTrainLoop',
+]

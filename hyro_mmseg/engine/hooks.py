@@ -1,0 +1,71 @@
+"""What happens as a run starts."""
+
+from typing import Any
+
+from mmengine.hooks import Hook
+from mmengine.model import is_model_wrapper
+from mmengine.runner import Runner
+from mmseg.registry import HOOKS
+
+from hyro_mmseg.errors import InputError
+
+
+def _model_of(runner: Runner) -> Any:
+    return runner.model.module if is_model_wrapper(runner.model) else runner.model
+
+
+@HOOKS.register_module()
+class StartupHook(Hook):
+    """Log an ``OpenVocabSegmentor``'s weights, trainable counts, learning rates and protocol.
+
+    It also refuses to train against a head that is frozen with its random weights.
+    """
+
+    def __init__(self) -> None:
+        self._loaded = False
+
+    def after_load_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
+        self._loaded = True
+        # On resuming, MMEngine would run this entry as Python. It never writes one itself.
+        checkpoint.get('meta', {}).pop('config', None)
+
+    def before_train(self, runner: Runner) -> None:
+        model = _model_of(runner)
+        if 'decode_head' in model.frozen and model.decode_head.state_dict() and not self._loaded:
+            raise InputError(
+                'This config freezes the head, so it must start from a trained model. '
+                'Add --cfg-options load_from=/path/to/checkpoint.pth.'
+            )
+        self._log_model(runner)
+        for group in runner.optim_wrapper.optimizer.param_groups:
+            runner.logger.info(
+                f'Optimiser group {group.get("part", "")}: '
+                f'{sum(p.numel() for p in group["params"]):,} values, '
+                f'learning rate {group.get("initial_lr", group["lr"]):g}, '
+                f'weight decay {group.get("weight_decay", 0):g}'
+            )
+
+    def before_test(self, runner: Runner) -> None:
+        self._log_model(runner)
+
+    def _log_model(self, runner: Runner) -> None:
+        model, log = _model_of(runner), runner.logger.info
+        log(f'Base weights: {model.backbone.source}')
+        log(f'Trained weights: {"from the checkpoint above" if self._loaded else "none yet"}')
+        for name, part in model.named_children():
+            if total := sum(p.numel() for p in part.parameters()):
+                trainable = sum(p.numel() for p in part.parameters() if p.requires_grad)
+                log(f'Trainable in {name}: {trainable:,} of {total:,} values')
+        log(f'Test protocol: {model.protocol}')
+
+
+@HOOKS.register_module()
+class MergeAdaptersHook(Hook):
+    """Fold adapters into the backbone before testing. The model cannot be trained afterwards."""
+
+    priority = 'LOW'  # after StartupHook has counted them
+
+    def before_test(self, runner: Runner) -> None:
+        backbone = _model_of(runner).backbone
+        if hasattr(backbone, 'merge_adapters'):
+            backbone.merge_adapters()

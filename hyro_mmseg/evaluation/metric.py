@@ -1,0 +1,70 @@
+"""Intersection over union, for any number of classes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from mmengine.evaluator import BaseMetric
+from mmseg.registry import METRICS
+
+from hyro_mmseg.errors import InputError
+from hyro_mmseg.vocabulary import IGNORE_INDEX
+
+
+@METRICS.register_module()
+class OpenVocabIoUMetric(BaseMetric):
+    """Scores in percent, from whole-number pixel counts.
+
+    ``mIoU`` is the published one: the mean over the classes in the ground truth. ``mIoU_mmseg``
+    also counts, as 0, a class that is predicted but absent. ``mAcc`` is the mean recall of the
+    classes in the ground truth, and ``aAcc`` the share of labelled pixels that are right.
+    """
+
+    def __init__(self, ignore_index: int = IGNORE_INDEX, prefix: str = '', **kwargs: Any) -> None:
+        self.default_prefix = prefix  # MMEngine warns when both are None.
+        super().__init__(**kwargs)
+        self.ignore_index = ignore_index
+
+    def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:
+        self.results.extend(self._count(sample) for sample in data_samples)
+
+    def compute_metrics(self, results: list) -> dict[str, float]:
+        right, predicted, true = np.sum(results, axis=0)
+        if not true.any():
+            raise InputError('No pixel of these images is labelled, so there is nothing to score.')
+        union = predicted + true - right
+        iou = right / np.maximum(union, 1)
+        scores = {
+            'mIoU': iou[true > 0].mean(),
+            'mIoU_mmseg': iou[union > 0].mean(),
+            'mAcc': (right[true > 0] / true[true > 0]).mean(),
+            'aAcc': right.sum() / true.sum(),
+        }
+        return {**{key: 100 * float(v) for key, v in scores.items()}, 'images': len(results)}
+
+    def _count(self, sample: dict) -> np.ndarray:
+        """For each class, the labelled pixels that are right, predicted and true: ``(3, K)``."""
+        names = tuple(self.dataset_meta['classes'])
+        path = sample.get('seg_map_path', 'a label map')
+        if tuple(getattr(sample.get('vocabulary'), 'names', names)) != names:
+            raise InputError(
+                f"The prediction for {path} was not made with the data set's classes. "
+                'End the pipeline with PackOpenVocabInputs, or set model.vocabulary.'
+            )
+        guess, truth = (
+            sample[key]['data'][0].cpu().numpy() for key in ('pred_sem_seg', 'gt_sem_seg')
+        )
+        if guess.shape != truth.shape:
+            raise InputError(
+                f'{path} has shape {truth.shape} and its prediction {guess.shape}. '
+                'A test pipeline must load the labels after any resizing.'
+            )
+        labelled = truth != self.ignore_index
+        guess, truth = guess[labelled], truth[labelled]
+        for ids, owner in ((truth, path), (guess, f'The prediction for {path}')):
+            if len(stray := ids[(ids < 0) | (ids >= len(names))]):
+                raise InputError(
+                    f'{owner} has the id {stray[0]}, but there are {len(names)} classes.'
+                )
+        groups = truth[guess == truth], guess, truth
+        return np.stack([np.bincount(ids, minlength=len(names)) for ids in groups])

@@ -1,0 +1,8 @@
+"""``hyro test``: see ``--help``."""
+
+import sys
+
+from hyro_mmseg.cli import main
+
+if __name__ == '__main__':
+    sys.exit(main(['test', *sys.argv[1:]]))
