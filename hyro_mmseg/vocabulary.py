@@ -1,14 +1,13 @@
 """What a model is asked to find, and the class tables of the benchmarks."""
 
-import colorsys
 import csv
-import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from hyro_mmseg.errors import InputError
+from hyro_mmseg.palette import colours_of
 
 IGNORE_INDEX = 65535
 """Marks an unlabelled pixel. MMSeg's 255 is a class in any larger vocabulary."""
@@ -82,8 +81,8 @@ class Vocabulary:
 
     @property
     def palette(self) -> list[list[int]]:
-        """An RGB colour for each class, made from its name: the same in every vocabulary."""
-        return [_colour(name) for name in self.names]
+        """An RGB colour for each class."""
+        return colours_of(self.names)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -102,12 +101,6 @@ def class_table(benchmark: str) -> tuple[tuple[int, str], ...]:
         rows = csv.DictReader(file, delimiter='\t', quoting=csv.QUOTE_NONE)
         table = tuple((int(row['raw_id']), row['name']) for row in rows)
     return (*table, (0, 'background')) if benchmark == 'voc20b' else table
-
-
-def _colour(name: str) -> list[int]:
-    hue, saturation, value = (byte / 255 for byte in hashlib.sha256(name.encode()).digest()[:3])
-    rgb = colorsys.hsv_to_rgb(hue, 0.5 + saturation / 2, 0.6 + 0.4 * value)
-    return [round(255 * channel) for channel in rgb]
 
 
 def _as_tuple(items: Iterable) -> tuple:

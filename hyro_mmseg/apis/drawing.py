@@ -20,9 +20,9 @@ def draw_overlay(image: np.ndarray, labels: np.ndarray, vocabulary: Vocabulary) 
     The legend names the classes that occur, the largest first.
     """
     palette = np.array(vocabulary.palette, np.uint8)
-    tinted = np.array(
-        Image.blend(Image.fromarray(image), Image.fromarray(palette[labels]), _OPACITY)
-    )
+    # Over the photo's own colours, a tint would no longer match its swatch.
+    grey = Image.fromarray(image).convert('L').convert('RGB')
+    tinted = np.array(Image.blend(grey, Image.fromarray(palette[labels]), _OPACITY))
     # A line between classes, since two names may come by similar colours.
     tinted[1:][labels[1:] != labels[:-1]] = 255
     tinted[:, 1:][labels[:, 1:] != labels[:, :-1]] = 255
