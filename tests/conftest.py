@@ -1,0 +1,44 @@
+import os
+
+os.environ['HF_HUB_OFFLINE'] = '1'  # Nothing here may need the network.
+
+import pytest
+import torch
+from mmengine.registry import init_default_scope
+
+import hyro_mmseg  # noqa: F401
+
+# isort: split
+from tests.helpers import write_data_root
+
+init_default_scope('mmseg')
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope='session')
+def data_root(tmp_path_factory):
+    return write_data_root(tmp_path_factory.mktemp('data'))
+
+
+@pytest.fixture(scope='session')
+def towers(tmp_path_factory):
+    """A tiny DINOv2 and a tiny BERT in local folders, as ``PairedBackbone``'s arguments."""
+    import transformers as hf
+
+    folder = tmp_path_factory.mktemp('towers')
+    sizes = dict(hidden_size=24, num_hidden_layers=3, num_attention_heads=2)
+    hf.Dinov2Model(hf.Dinov2Config(image_size=16, patch_size=4, **sizes)).save_pretrained(
+        folder / 'image'
+    )
+    letters = 'abcdefghijklmnopqrstuvwxyz'
+    pieces = ['[PAD]', '[UNK]', '[CLS]', '[SEP]', '[MASK]', *letters, *(f'##{c}' for c in letters)]
+    text = hf.BertConfig(
+        vocab_size=len(pieces), intermediate_size=24, max_position_embeddings=64, **sizes
+    )
+    hf.BertModel(text).save_pretrained(folder / 'text')
+    (folder / 'text' / 'vocab.txt').write_text('\n'.join(pieces))
+    return dict(image_model=str(folder / 'image'), text_model=str(folder / 'text'))

@@ -1,0 +1,150 @@
+"""Small models, samples and data sets for the tests."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+from mmengine.config import Config
+from mmengine.structures import PixelData
+from mmseg.registry import MODELS
+from mmseg.structures import SegDataSample
+from PIL import Image
+
+ROOT = Path(__file__).parents[1]
+CONFIG_NAMES = sorted(path.stem for path in (ROOT / 'configs' / 'hyro').glob('*.py'))
+MAIN, ADAPTER = 'hyro_vit-b16_coco-stuff', 'hyro-adapter_vit-b16_coco-stuff'
+
+TINY_CLIP = dict(
+    pretrained=None,
+    image_size=32,
+    taps=(0, 1),
+    architecture=dict(
+        embed_dim=24,
+        vision_cfg=dict(image_size=16, patch_size=4, width=32, head_width=16, layers=3),
+        text_cfg=dict(width=16, heads=2, layers=2),
+    ),
+)
+TINY_HEAD = dict(
+    in_channels=[32, 32, 24],
+    channels=8,
+    num_heads=2,
+    window_size=4,
+    up_channels=(8, 4),
+    tap_channels=(4, 4),
+    guidance_channels=(2, 2),
+    group_size=2,
+    chunk_size=64,
+)
+
+
+def load_config(name):
+    return Config.fromfile(ROOT / 'configs' / 'hyro' / f'{name}.py')
+
+
+def tiny_config(name=MAIN, towers=None):
+    """A shipped config with every size shrunk. ``towers`` are those of a ``PairedBackbone``."""
+    config = load_config(name)
+    model = config.model
+    paired = model.backbone.type == 'PairedBackbone'
+    model.backbone.update(dict(towers, image_size=32, taps=(0, 1)) if paired else TINY_CLIP)
+    widths = [24, 24, 24] if paired else TINY_HEAD['in_channels']
+    model.decode_head.update(TINY_HEAD, in_channels=widths)
+    model.test_cfg.update(view_size=32, canvas_size=48)
+    for neck, channels in (('neck', widths), ('text_neck', [24])):
+        if neck in model:
+            model[neck].update(in_channels=channels, block_size=16)
+    for adapter in ('image_adapter', 'text_adapter'):
+        if 'block_size' in model.backbone.get(adapter, {}):
+            model.backbone[adapter].update(block_size=8, rotation_block_size=12)
+    return config
+
+
+def tiny_model(name=MAIN, **changes):
+    config = tiny_config(name)
+    config.merge_from_dict({'model': changes})
+    return MODELS.build(config.model)
+
+
+def tiny_run(folder, data_root, name=MAIN, towers=None, **options):
+    """Write a config for a run of two steps on small crops, and return its path."""
+    config = tiny_config(name, towers)
+    for key in ('train_dataloader', 'val_dataloader', 'test_dataloader'):
+        config[key].update(num_workers=0)
+        config[key].dataset.update(data_root=str(data_root))
+        _shrink(config[key].dataset.pipeline)
+    config.train_dataloader.batch_size = 2
+    config.train_cfg.max_iters = 2
+    config.default_hooks.logger.interval = 1
+    config.work_dir = str(folder / 'work')
+    config.merge_from_dict(options)
+    folder.mkdir(exist_ok=True)
+    path = folder / 'tiny.py'
+    config.dump(path)
+    return str(path)
+
+
+def _shrink(pipeline):
+    for step in pipeline:
+        _shrink(step.get('transforms', ()))
+        if step['type'] == 'ResizeShortSide':
+            step['size'] = 32
+        elif step['type'] == 'RandomCrop':
+            step['crop_size'] = (32, 32)
+
+
+@torch.no_grad()
+def perturb(module, std=0.05):
+    """Move the trainable weights off their start, where many of them do nothing."""
+    for parameter in module.parameters():
+        if parameter.requires_grad:
+            parameter.add_(std * torch.randn_like(parameter))
+    return module
+
+
+def sample_of(vocabulary, labels=None, **metainfo):
+    sample = SegDataSample(metainfo=dict(vocabulary=vocabulary, **metainfo))
+    if labels is not None:
+        sample.gt_sem_seg = PixelData(data=labels[None])
+    return sample
+
+
+def write_data_root(root):
+    """Three pictures in each split of COCO-Stuff and VOC, in their official layouts."""
+    rng = np.random.default_rng(0)
+    voc = root / 'VOCdevkit' / 'VOC2012'
+    (voc / 'ImageSets' / 'Segmentation').mkdir(parents=True)
+    for split in ('train', 'val'):
+        stems = [f'{split}{i}' for i in range(3)]
+        (voc / 'ImageSets' / 'Segmentation' / f'{split}.txt').write_text('\n'.join(stems))
+        coco = [
+            root / 'coco_stuff164k' / kind / f'{split}2017' for kind in ('images', 'annotations')
+        ]
+        for (images, masks), ids in (
+            (coco, [0, 12, 181, 255]),
+            ((voc / 'JPEGImages', voc / 'SegmentationClass'), [0, 1, 20, 255]),
+        ):
+            images.mkdir(parents=True, exist_ok=True)
+            masks.mkdir(parents=True, exist_ok=True)
+            for stem in stems:
+                tiles = rng.permutation(20).reshape(4, 5).repeat(10, 0).repeat(10, 1) % 4
+                colours = np.uint8([[220, 30, 30], [30, 220, 30], [30, 30, 220], [0, 0, 0]])
+                Image.fromarray(colours[tiles]).save(images / f'{stem}.jpg')
+                Image.fromarray(np.uint8(ids)[tiles]).save(masks / f'{stem}.png')
+    return root
+
+
+def run_process(*command, cwd=ROOT, **environment):
+    """Run a command that must succeed, with ``python`` meaning this one, and return its output."""
+    result = subprocess.run(
+        [sys.executable if part == 'python' else str(part) for part in command],
+        cwd=cwd,
+        env={**os.environ, 'PYTHON': sys.executable, **environment},
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert result.returncode == 0, result.stdout[-2000:] + result.stderr[-4000:]
+    return result.stdout + result.stderr
