@@ -26,8 +26,8 @@ def max_length(curvature: float, margin: float = PROJECTION_MARGIN) -> float:
 
 def cap(vectors: Tensor, length: float) -> Tensor:
     """Shorten the vectors that are longer than ``length``; the others pass unchanged."""
-    # Clamping the divisor, not the ratio, keeps value and gradient finite at the origin.
-    return vectors * (length / vectors.norm(dim=-1, keepdim=True).clamp_min(length))
+    # Inside the cap the divisor is exactly 1, so value and gradient are finite at the origin too.
+    return vectors / (vectors.norm(dim=-1, keepdim=True) / length).clamp_min(1)
 
 
 def cayley(theta: Tensor) -> Tensor:

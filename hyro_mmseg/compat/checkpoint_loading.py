@@ -58,7 +58,7 @@ def load_from_local(filename: str | Path, map_location: Any = 'cpu') -> Any:
             return torch.load(path, map_location=map_location, weights_only=True)
     except Exception as error:
         # torch's own message advises switching the safety off.
-        if refused := re.search(r'GLOBAL (\S+)', str(error)):
+        if refused := re.search(r'GLOBAL (\S+) (was|whose|is) ', str(error)):
             raise InputError(
                 f'{path} was refused: loading it would run {refused[1]}. '
                 'Save it again with tensors and plain values only.'
@@ -68,5 +68,5 @@ def load_from_local(filename: str | Path, map_location: Any = 'cpu') -> Any:
 
 
 def install() -> None:
-    if torch.__version__ >= (2, 6):
+    if torch.__version__ >= '2.6':
         CheckpointLoader.register_scheme('', load_from_local, force=True)

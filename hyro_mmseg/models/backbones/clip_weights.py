@@ -44,7 +44,7 @@ def read_weights(path: Path) -> dict[str, Tensor]:
     """Read safetensors, a saved state dict or one of OpenAI's archives, running no code."""
     try:
         if path.suffix.lower() == '.safetensors':
-            state = load_file(path)
+            state: Any = load_file(path)
         else:
             state = _read_torchscript(path) or load_from_local(path)
     except (SafetensorError, pickle.UnpicklingError, zipfile.BadZipFile) as error:

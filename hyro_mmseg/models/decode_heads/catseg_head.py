@@ -1,6 +1,7 @@
 """CAT-Seg's decoder (Cho et al., CVPR 2024): embed the cost volume, aggregate it, upsample it."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -91,7 +92,7 @@ class CATSegHead(OpenVocabHead):
             for _ in range(num_layers)
         )
         widths = [channels, *up_channels]
-        self.stages = nn.ModuleList(
+        self.stages: Any = nn.ModuleList(
             UpsamplingStage(
                 widths[i],
                 widths[i + 1],

@@ -53,7 +53,7 @@ class HyRoNeck(BaseModule):
         self.levels = [level % count for level in levels if -count <= level < count]
         if len(set(self.levels)) != len(levels):
             raise InputError(f'levels must be distinct indices into {count} inputs, not {levels}.')
-        self.transforms = nn.ModuleDict(
+        self.transforms: Any = nn.ModuleDict(
             {str(i): HyRoTransform(self.in_channels[i], **transform) for i in self.levels}
         )
         self.register_buffer('input_scales', _initial_scales(input_scale, len(self.levels)))
@@ -85,7 +85,7 @@ class HyRoNeck(BaseModule):
 def _initial_scales(input_scale: float | Sequence[float] | str, count: int) -> Tensor:
     if input_scale == 'auto':
         return torch.full((count,), _UNMEASURED)
-    scales = list(input_scale) if isinstance(input_scale, Sequence) else [input_scale] * count
+    scales: list = list(input_scale) if isinstance(input_scale, Sequence) else [input_scale] * count
     if len(scales) != count or any(isinstance(s, str) or not 0 < s < math.inf for s in scales):
         raise InputError(
             f"input_scale must be 'auto', a number above 0, or {count} of them, "

@@ -1,0 +1,37 @@
+"""The launch scripts, with two processes on the loopback interface."""
+
+import json
+import socket
+from types import SimpleNamespace
+
+import pytest
+
+from hyro_mmseg import InputError
+from hyro_mmseg.cli import main
+from hyro_mmseg.engine import TotalBatchTrainLoop
+from tests.helpers import ADAPTER, run_process, tiny_run
+
+
+def launch(script, *arguments):
+    with socket.socket() as probe:
+        probe.bind(('127.0.0.1', 0))
+        port = str(probe.getsockname()[1])
+    return run_process('bash', f'tools/{script}', *arguments, PORT=port, CUDA_VISIBLE_DEVICES='')
+
+
+def test_two_processes_train_and_score_as_one_does(tmp_path, data_root):
+    # The last block's adapters and idle padding tokens are what DDP could find unused.
+    config = tiny_run(tmp_path, data_root, ADAPTER, **{'model.decode_head.pad_to': 2})
+    assert 'GPU number: 2' in launch('dist_train.sh', config, 2)
+
+    checkpoint, results = str(tmp_path / 'work' / 'iter_2.pth'), tmp_path / 'work' / 'results.json'
+    launch('dist_test.sh', config, checkpoint, 2)
+    shared = json.loads(results.read_text())
+    assert main(['test', config, checkpoint]) == 0
+    assert shared == json.loads(results.read_text())
+    assert shared['coco-stuff']['images'] == 3
+
+
+def test_a_batch_that_cannot_be_shared():
+    with pytest.raises(InputError, match='batch of 4 cannot be shared among 3'):
+        TotalBatchTrainLoop(SimpleNamespace(world_size=3), {'batch_size': 4}, max_iters=1)
