@@ -74,8 +74,10 @@ def _load_tower(name: str, setting: str) -> Any:
     from transformers import AutoModel
 
     model, report = _from_pretrained(AutoModel, name, setting, output_loading_info=True)
-    # transformers fills gaps with random values. Only the pooler, which we never use, may lack any.
-    if missing := sorted(key for key in report['missing_keys'] if 'pooler' not in key):
+    if hasattr(model, 'pooler'):
+        model.pooler = None  # We never use it, and many files leave it out.
+    # transformers would fill any other gap with random values.
+    if missing := sorted(set(report['missing_keys']) & set(model.state_dict())):
         raise InputError(f'{name} lacks weights: {first_few(missing)}.')
     return model.float()
 
@@ -87,6 +89,6 @@ def _from_pretrained(loader: Any, name: str, setting: str, **kwargs: Any) -> Any
     else:
         fetch(name, 'config.json', remedy)
     try:
-        return loader.from_pretrained(name, **kwargs)
+        return loader.from_pretrained(name, trust_remote_code=False, **kwargs)
     except (OSError, ValueError) as error:
         raise InputError(f'Could not load {name} ({reason(error)}). {remedy}') from error
