@@ -13,6 +13,10 @@ IGNORE_INDEX = 65535
 """Marks an unlabelled pixel. MMSeg's 255 is a class in any larger vocabulary."""
 
 _TABLES = {
+    'ade847': 'ade847.tsv',
+    'pc459': 'pc459.tsv',
+    'ade150': 'ade150.tsv',
+    'pc59': 'pc59.tsv',
     'coco-stuff': 'coco-stuff171.tsv',
     'voc20': 'voc20.tsv',
     'voc20b': 'voc20.tsv',
@@ -33,16 +37,18 @@ class Vocabulary:
     """Class names, the prompts that ask for them, and the class that each prompt votes for.
 
     A prompt is a bare phrase such as ``traffic light``; the model puts it into its own template.
-    A pixel goes to the class of its best prompt.
+    A pixel goes to the class of its best prompt. ``colours``, if given, are RGB, one a class.
     """
 
     names: tuple[str, ...]
     prompts: tuple[str, ...]
     votes: tuple[int, ...]
+    colours: tuple[tuple[int, ...], ...] = ()
 
     def __post_init__(self) -> None:
         for field in ('names', 'prompts', 'votes'):
             object.__setattr__(self, field, _as_tuple(getattr(self, field)))
+        object.__setattr__(self, 'colours', tuple(map(tuple, self.colours)))
         if not 0 < len(self.names) <= IGNORE_INDEX:
             raise InputError(f'A vocabulary has 1 to {IGNORE_INDEX} classes, not {len(self)}.')
         for index, name in enumerate(self.names):
@@ -53,6 +59,17 @@ class Vocabulary:
         for prompt, vote in zip(self.prompts, self.votes, strict=True):
             if not _is_text(prompt):
                 raise InputError(f'Class {self.names[vote]!r} has an empty prompt.')
+        if self.colours and len(self.colours) != len(self):
+            raise InputError(f'There are {len(self.colours)} colours for {len(self)} classes.')
+
+    @classmethod
+    def of(cls, value: 'Vocabulary | str | Sequence[str] | Mapping') -> 'Vocabulary':
+        """Read what a config can hold: a benchmark's name, class names, or a dict of the fields."""
+        if isinstance(value, Vocabulary):
+            return value
+        if isinstance(value, str):
+            return cls.of_benchmark(value)
+        return cls(**value) if isinstance(value, Mapping) else cls.from_names(value)
 
     @classmethod
     def from_names(
@@ -82,7 +99,7 @@ class Vocabulary:
     @property
     def palette(self) -> list[list[int]]:
         """An RGB colour for each class."""
-        return colours_of(self.names)
+        return [list(colour) for colour in self.colours] or colours_of(self.names)
 
     def __len__(self) -> int:
         return len(self.names)

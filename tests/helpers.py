@@ -111,6 +111,14 @@ def sample_of(vocabulary, labels=None, **metainfo):
     return sample
 
 
+def read_ids(path):
+    return np.asarray(Image.open(path))
+
+
+def log_of(work):
+    return '\n'.join(path.read_text() for path in sorted(work.glob('*/*.log')))
+
+
 def write_data_root(root):
     """Three pictures in each split of COCO-Stuff and VOC, in their official layouts."""
     rng = np.random.default_rng(0)

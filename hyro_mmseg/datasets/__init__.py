@@ -1,7 +1,8 @@
-"""The benchmarks, their dataset class, and the pipeline steps that keep label ids intact."""
+"""Benchmarks and users' own data, their one dataset class, and its pipeline steps."""
 
-from hyro_mmseg.datasets.benchmarks import BENCHMARKS
-from hyro_mmseg.datasets.dataset import OpenVocabDataset
+from hyro_mmseg.datasets.benchmarks import BENCHMARKS, PUBLIC_BENCHMARKS
+from hyro_mmseg.datasets.class_list import read_class_list
+from hyro_mmseg.datasets.dataset import OpenVocabDataset, open_source
 from hyro_mmseg.datasets.transforms import (
     FixedAugmentations,
     LoadImage,
@@ -12,10 +13,13 @@ from hyro_mmseg.datasets.transforms import (
 
 __all__ = [
     'BENCHMARKS',
+    'PUBLIC_BENCHMARKS',
     'FixedAugmentations',
     'LoadImage',
     'LoadLabels',
     'OpenVocabDataset',
     'PackOpenVocabInputs',
     'ResizeShortSide',
+    'open_source',
+    'read_class_list',
 ]

@@ -1,91 +1,82 @@
-"""Where each benchmark keeps its files."""
+"""The table of benchmarks, in the order of the published columns."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from pathlib import Path
-
+from hyro_mmseg.datasets.files import read_ade_mask, read_mat_mask
+from hyro_mmseg.datasets.layouts import Benchmark, Layout
 from hyro_mmseg.datasets.shapes import write_shapes
-from hyro_mmseg.errors import InputError, first_few
 
+_ADE, _ADE_FULL = 'ADEChallengeData2016', 'ADE20K_2021_17_01'
+_COCO = ('coco_stuff164k/images/{split}2017', 'coco_stuff164k/annotations/{split}2017')
+_CONTEXT, _VOC = 'VOCdevkit/VOC2010', 'VOCdevkit/VOC2012'
+_CONTEXT_PHOTOS = f'{_CONTEXT}/JPEGImages'
 
-@dataclass(frozen=True)
-class Benchmark:
-    """A data set in its official layout. Paths are under the data root, and may hold ``{split}``.
+# The official lists of PASCAL Context have one image more than the published scores used.
+_CONTEXT_COUNTS, _CONTEXT_LISTED = {'train': 4998, 'val': 5104}, {'val': 5105}
+_CONTEXT_OFFICIAL = Layout(
+    'official', _CONTEXT_PHOTOS, f'{_CONTEXT}/trainval', '.mat',
+    listing=f'{_CONTEXT}/ImageSets/Main/{{split}}.txt', reader=read_mat_mask,
+    counts=_CONTEXT_LISTED,
+)  # fmt: skip
+_VOC_COUNTS = {'train': 1464, 'val': 1449}
+_VOC_OFFICIAL = Layout(
+    'official', f'{_VOC}/JPEGImages', f'{_VOC}/SegmentationClass',
+    listing=f'{_VOC}/ImageSets/Segmentation/{{split}}.txt',
+)  # fmt: skip
 
-    Attributes:
-        title: As in published tables.
-        images, masks: Folders of ``.jpg`` photos and of ``.png`` label maps with the same stems.
-        counts: The official number of images in each split.
-        ids: A file that lists a split's stems. Without one, a split is its whole folder.
-        generate: Writes the data set under a root, for one that is not downloaded.
-    """
+_TABLE = (
+    Benchmark(
+        'ade847', 'A-847', {'train': 25_574, 'val': 2000},
+        [
+            Layout(
+                'official', f'{_ADE_FULL}/images/ADE/{{long}}', f'{_ADE_FULL}/images/ADE/{{long}}',
+                '_seg.png', reader=read_ade_mask),
+            Layout(
+                'CAT-Seg', f'{_ADE_FULL}/images_detectron2/{{long}}',
+                f'{_ADE_FULL}/annotations_detectron2/{{long}}', '.tif', first_id=0, ignored=65535),
+        ],
+        note=f'A-847 is the full ADE20K of 2021; {_ADE} and ADE20K_2016_07_26 will not do.',
+        max_short_side=512),
+    Benchmark(
+        'pc459', 'PC-459', _CONTEXT_COUNTS,
+        [
+            Layout(
+                'CAT-Seg', _CONTEXT_PHOTOS, f'{_CONTEXT}/annotations_detectron2/pc459_{{split}}',
+                '.tif', listing='masks', first_id=0, ignored=459),
+            _CONTEXT_OFFICIAL,
+        ]),
+    Benchmark(
+        'ade150', 'A-150', {'train': 20_210, 'val': 2000},
+        [Layout('official', f'{_ADE}/images/{{long}}', f'{_ADE}/annotations/{{long}}')],
+        note=f'A-150 is the scene parsing release; the full {_ADE_FULL} will not do.'),
+    Benchmark(
+        'pc59', 'PC-59', _CONTEXT_COUNTS,
+        [
+            Layout(
+                'CAT-Seg', _CONTEXT_PHOTOS, f'{_CONTEXT}/annotations_detectron2/pc59_{{split}}',
+                listing='masks', first_id=0),
+            Layout(
+                'MMSeg', _CONTEXT_PHOTOS, f'{_CONTEXT}/SegmentationClassContext',
+                listing=f'{_CONTEXT}/ImageSets/SegmentationContext/{{split}}.txt',
+                first_id=1, ignored=0, counts=_CONTEXT_LISTED),
+            _CONTEXT_OFFICIAL,
+        ]),
+    Benchmark('voc20', 'PAS-20', _VOC_COUNTS, [_VOC_OFFICIAL]),
+    Benchmark('voc20b', 'PAS-20b', _VOC_COUNTS, [_VOC_OFFICIAL]),
+    Benchmark(
+        'coco-stuff', 'COCO-Stuff', {'train': 118_287, 'val': 5000},
+        [
+            Layout('official', *_COCO),
+            Layout('MMSeg', *_COCO, '_labelTrainIds.png', first_id=0),
+            Layout(
+                'CAT-Seg', 'coco-stuff/images/{split}2017',
+                'coco-stuff/annotations_detectron2/{split}2017', first_id=0),
+        ]),
+    Benchmark(
+        'shapes', 'Shapes', {'train': 400, 'val': 24},
+        [Layout('generated', 'shapes/images/{split}', 'shapes/masks/{split}')],
+        generate=write_shapes),
+)  # fmt: skip
 
-    title: str
-    images: str
-    masks: str
-    counts: Mapping[str, int]
-    ids: str | None = None
-    generate: Callable[[Path, Mapping[str, int]], None] | None = None
+BENCHMARKS = {benchmark.name: benchmark for benchmark in _TABLE}
 
-    def pairs(self, root: Path, split: str) -> list[tuple[Path, Path]]:
-        """Each photo of a split with its label map, or an error that shows the layout."""
-        if split not in self.counts:
-            raise InputError(
-                f'{self.title} has the splits {", ".join(self.counts)}, not {split!r}.'
-            )
-        images, masks = (root / path.format(split=split) for path in (self.images, self.masks))
-        ids = root / self.ids.format(split=split) if self.ids else None
-        if self.generate and not images.exists():
-            self.generate(root, self.counts)
-
-        def fault(problem: str) -> InputError:
-            listing = f', listed in {ids}' if ids else ''
-            return InputError(
-                f'{self.title}: {problem}.\nExpected {images}/*.jpg and {masks}/*.png{listing}. '
-                'Set the folder that holds the data sets with --data-root.'
-            )
-
-        for path in (images, masks, ids):
-            if path and not path.exists():
-                raise fault(f'{path} does not exist')
-        photos, labels = _stems(images, '.jpg'), _stems(masks, '.png')
-        stems = ids.read_text(encoding='utf-8-sig').split() if ids else sorted(photos)
-        if not stems:
-            raise fault(f'there are no images in {ids or images}')
-        for folder, suffix, found in ((images, '.jpg', photos), (masks, '.png', labels)):
-            if missing := [stem + suffix for stem in stems if stem not in found]:
-                raise fault(f'{folder} lacks {first_few(missing)}')
-        return [(photos[stem], labels[stem]) for stem in stems]
-
-
-def _stems(folder: Path, suffix: str) -> dict[str, Path]:
-    """A folder's files by stem, less hidden ones such as the ``._*`` that macOS leaves."""
-    files = (path for path in folder.iterdir() if not path.name.startswith('.'))
-    return {path.stem: path for path in files if path.suffix.lower() == suffix}
-
-
-_VOC = Benchmark(
-    'PAS-20',
-    'VOCdevkit/VOC2012/JPEGImages',
-    'VOCdevkit/VOC2012/SegmentationClass',
-    {'train': 1464, 'val': 1449},
-    ids='VOCdevkit/VOC2012/ImageSets/Segmentation/{split}.txt',
-)
-
-BENCHMARKS = {
-    'voc20': _VOC,
-    'voc20b': replace(_VOC, title='PAS-20b'),
-    'coco-stuff': Benchmark(
-        'COCO-Stuff',
-        'coco_stuff164k/images/{split}2017',
-        'coco_stuff164k/annotations/{split}2017',
-        {'train': 118_287, 'val': 5000},
-    ),
-    'shapes': Benchmark(
-        'Shapes',
-        'shapes/images/{split}',
-        'shapes/masks/{split}',
-        {'train': 400, 'val': 24},
-        generate=write_shapes,
-    ),
-}
+PUBLIC_BENCHMARKS = tuple(benchmark.name for benchmark in _TABLE if not benchmark.generate)
+"""What ``--benchmarks all`` stands for."""

@@ -1,6 +1,7 @@
 """The one dataset class."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,60 +11,97 @@ from mmseg.datasets import BaseSegDataset
 from mmseg.registry import DATASETS
 
 from hyro_mmseg.datasets.benchmarks import BENCHMARKS
-from hyro_mmseg.datasets.files import read_ids
-from hyro_mmseg.errors import InputError
-from hyro_mmseg.vocabulary import IGNORE_INDEX, Vocabulary, class_table
+from hyro_mmseg.datasets.own_data import open_folders
+from hyro_mmseg.datasets.source import Source, spread
+from hyro_mmseg.errors import InputError, first_few
+from hyro_mmseg.vocabulary import IGNORE_INDEX
 
+_MASKS_TO_TRY = 20
 _MASKS_TO_COUNT = 2000
+
+
+def open_source(
+    benchmark: str | None = None,
+    split: str = 'val',
+    data_root: str | Path = 'data',
+    images: str | Path | None = None,
+    masks: str | Path | None = None,
+    classes: str | Path | Sequence[str] | None = None,
+    ignore: Sequence[int | str] = (),
+    reduce_zero_label: bool = False,
+) -> Source:
+    """Find a benchmark, or a user's own data.
+
+    Args:
+        benchmark, split, data_root: A key of ``BENCHMARKS``, ``'train'`` or ``'val'``, and the
+            folder that holds the data sets.
+        images, masks, classes: In their place, two folders and a class list: a file, or names.
+        ignore: Ids and colours in the user's masks that mark unlabelled pixels.
+        reduce_zero_label: In the user's masks 0 is unlabelled, and the first class is 1.
+    """
+    if images and masks and classes and not benchmark:
+        folders = Path(images).expanduser(), Path(masks).expanduser()
+        return open_folders(*folders, classes, ignore, reduce_zero_label)
+    if not benchmark or images or masks or classes:
+        raise InputError('Give either a benchmark, or all of images, masks and classes.')
+    if ignore or reduce_zero_label:
+        raise InputError(f"{benchmark}'s ids are known: leave out ignore and reduce_zero_label.")
+    if benchmark not in BENCHMARKS:
+        raise InputError(f'{benchmark!r} is not a benchmark. Choose from {", ".join(BENCHMARKS)}.')
+    return BENCHMARKS[benchmark].open(Path(data_root).expanduser(), split)
 
 
 @DATASETS.register_module()
 class OpenVocabDataset(BaseSegDataset):
-    """A benchmark, read from its official files. Each sample carries the benchmark's vocabulary.
+    """A benchmark or a user's own data, read as it lies. Each sample carries the vocabulary.
 
-    The files are looked for at once, even with ``lazy_init``.
+    The files are looked for at once, even with ``lazy_init``, and a few masks are tried.
 
     Args:
-        benchmark: A key of ``BENCHMARKS``.
-        split: ``'train'`` or ``'val'``.
-        data_root: The folder that holds the data sets.
         class_balance: The loss weighs a pixel by its class's frequency to the power of minus
             this: 0 counts every pixel alike, and 1 every class.
         **kwargs: ``pipeline``, ``indices`` and the rest of ``BaseSegDataset``.
+
+    The other arguments are those of :func:`open_source`.
     """
 
     def __init__(
         self,
-        benchmark: str,
+        benchmark: str | None = None,
         split: str = 'val',
-        data_root: str = 'data',
+        data_root: str | Path = 'data',
+        images: str | Path | None = None,
+        masks: str | Path | None = None,
+        classes: str | Path | Sequence[str] | None = None,
+        ignore: Sequence[int | str] = (),
+        reduce_zero_label: bool = False,
         class_balance: float = 0.0,
         **kwargs: Any,
     ) -> None:
-        self.vocabulary = Vocabulary.of_benchmark(benchmark)
-        self.benchmark, self.split, self.class_balance = benchmark, split, class_balance
-        self._pairs = BENCHMARKS[benchmark].pairs(Path(data_root).expanduser(), split)
-        self._labels_of_ids = np.full(IGNORE_INDEX + 1, IGNORE_INDEX, np.uint16)
-        self._labels_of_ids[[raw for raw, _ in class_table(benchmark)]] = range(
-            len(self.vocabulary)
-        )
+        self.source = open_source(
+            benchmark, split, data_root, images, masks, classes, ignore, reduce_zero_label
+        ).require_complete()
+        for pair in spread(self.source.pairs, _MASKS_TO_TRY):
+            self.source.coding.read(pair.mask)
+        self.vocabulary, self.class_balance = self.source.vocabulary, class_balance
         self._class_weights: np.ndarray | None = None
         metainfo = {'classes': self.vocabulary.names, 'palette': self.vocabulary.palette}
-        super().__init__(
-            metainfo=metainfo, data_root=data_root, ignore_index=IGNORE_INDEX, **kwargs
-        )
+        super().__init__(metainfo=metainfo, ignore_index=IGNORE_INDEX, **kwargs)
 
     def load_data_list(self) -> list[dict]:
-        benchmark = BENCHMARKS[self.benchmark]
-        found, official = len(self._pairs), benchmark.counts[self.split]
-        message = f'{benchmark.title} {self.split}: {found:,} images in {self._pairs[0][0].parent}'
-        if found == official:
+        source = self.source
+        message = f'{source.description}: {len(source.pairs):,} images'
+        if source.official_count is None:
+            print_log(f'{message}; classes {first_few(self.vocabulary.names)}', 'current')
+        elif len(source.pairs) == source.official_count:
             print_log(message, 'current')
         else:
-            print_log(
-                f'{message}, where the official split has {official:,}', 'current', logging.WARNING
-            )
-        return [{'img_path': str(image), 'seg_map_path': str(mask)} for image, mask in self._pairs]
+            message += f', where the official split has {source.official_count:,}'
+            print_log(message, 'current', logging.WARNING)
+        return [
+            {'img_name': name, 'img_path': str(image), 'seg_map_path': str(mask)}
+            for name, image, mask in source.pairs
+        ]
 
     def full_init(self) -> None:
         super().full_init()
@@ -72,7 +110,7 @@ class OpenVocabDataset(BaseSegDataset):
 
     def get_data_info(self, idx: int) -> dict:
         info = super().get_data_info(idx)
-        info.update(vocabulary=self.vocabulary, labels_of_ids=self._labels_of_ids, seg_fields=[])
+        info.update(self.source.sample_info())
         if self._class_weights is not None:
             info['class_weights'] = self._class_weights
         return info
@@ -80,13 +118,13 @@ class OpenVocabDataset(BaseSegDataset):
     def _count_pixels(self) -> np.ndarray:
         """Each class's share of a picture, summed over masks spread evenly through the split."""
         counts = np.zeros(len(self.vocabulary))
-        for index in range(0, len(self), -(-len(self) // _MASKS_TO_COUNT)):
-            labels = self._labels_of_ids[read_ids(self.get_data_info(index)['seg_map_path'])]
+        for index in spread(range(len(self)), _MASKS_TO_COUNT):
+            labels = self.source.coding.read(self.get_data_info(index)['seg_map_path'])
             counts += (
                 np.bincount(labels[labels != IGNORE_INDEX], minlength=len(counts)) / labels.size
             )
         if not counts.any():
-            raise InputError(f'No pixel of {self.benchmark} {self.split} has a class to balance.')
+            raise InputError(f'{self.source.description}: no pixel has a class to balance.')
         return counts
 
 

@@ -1,13 +1,28 @@
-"""Reading photos and label maps."""
+"""Reading photos and label files."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from hyro_mmseg.errors import InputError, reason
+
+
+class Mask(NamedTuple):
+    """What a label file holds.
+
+    Attributes:
+        ids: uint16 ``(H, W)``: grey levels or palette indices. An RGB file in colour has none.
+        colours: ``0xRRGGBB`` as int32 ``(H, W)``, of an RGB or palette file.
+        palette_greys: The level of each palette entry, if all of them are grey.
+    """
+
+    ids: np.ndarray | None
+    colours: np.ndarray | None = None
+    palette_greys: np.ndarray | None = None
 
 
 @contextmanager
@@ -21,24 +36,57 @@ def _upright(path: str | Path) -> Iterator[Image.Image]:
         raise InputError(f'{path} cannot be read as a picture: {reason(error)}.') from error
 
 
+def _rgb(picture: Image.Image) -> np.ndarray:
+    # Going straight to RGB warns of a palette with transparency.
+    return np.array((picture.convert('RGBA') if picture.mode == 'P' else picture).convert('RGB'))
+
+
 def read_image(path: str | Path) -> np.ndarray:
     """A photo in any mode as RGB uint8 ``(H, W, 3)``."""
     with _upright(path) as picture:
         if picture.mode.startswith('I'):  # Pillow would clip 16-bit grey, not scale it.
             picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
-        elif picture.mode == 'P':  # Going straight to RGB warns of a transparent palette.
-            picture = picture.convert('RGBA')
-        return np.array(picture.convert('RGB'))
+        return _rgb(picture)
 
 
-def read_ids(path: str | Path) -> np.ndarray:
-    """The ids in a label map, as uint16 ``(H, W)``. A palette's colours are not looked at."""
+def read_mask(path: str | Path) -> Mask:
+    """A label map that was saved as a picture, in any mode."""
     with _upright(path) as picture:
-        ids = np.asarray(picture)
-    if ids.ndim == 3:
-        if ids.shape[2] >= 3 and (ids[..., :3] != ids[..., :1]).any():
-            raise InputError(f'{path} holds colours, not class ids. Save it as grey or palette.')
-        ids = ids[..., 0]
-    if ((narrow := ids.astype(np.uint16)) != ids).any():
+        if picture.format == 'JPEG':
+            raise InputError(f'{path} is a JPEG, which blurs ids. Save masks as PNG.')
+        if picture.mode not in ('P', 'PA', 'RGB', 'RGBA', 'CMYK'):
+            return Mask(_ids(np.atleast_3d(np.asarray(picture))[..., 0], path))
+        rgb = _rgb(picture)
+        colours = rgb @ np.array([1 << 16, 1 << 8, 1], np.int32)
+        if picture.mode != 'P':
+            return Mask(_greys(rgb), colours)
+        palette = np.array(picture.getpalette() or ()).reshape(-1, 3)
+        indices = _ids(np.asarray(picture), path)
+        return Mask(indices, colours, _greys(palette) if indices.max() < len(palette) else None)
+
+
+def _greys(rgb: np.ndarray) -> np.ndarray | None:
+    return rgb[..., 0].astype(np.uint16) if (rgb == rgb[..., :1]).all() else None
+
+
+def read_ade_mask(path: str | Path) -> Mask:
+    """A ``_seg.png`` of the full ADE20K, which spreads a class id over red and green."""
+    rgb = read_image(path).astype(np.uint16)
+    return Mask(rgb[..., 0] // 10 * 256 + rgb[..., 1])
+
+
+def read_mat_mask(path: str | Path) -> Mask:
+    """One of PASCAL Context's MATLAB files."""
+    from scipy.io import loadmat
+
+    try:
+        values = loadmat(str(path))['LabelMap']
+    except Exception as error:  # SciPy has an error type for each way that a file can be damaged.
+        raise InputError(f'{path} holds no readable LabelMap: {reason(error)}.') from error
+    return Mask(_ids(values, path))
+
+
+def _ids(values: np.ndarray, path: str | Path) -> np.ndarray:
+    if ((ids := values.astype(np.uint16, order='C')) != values).any():
         raise InputError(f'{path} holds values that are not whole numbers from 0 to 65535.')
-    return narrow
+    return ids

@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
+import cv2
 import numpy as np
 from mmcv.transforms import BaseTransform
 from mmengine.dataset import Compose
@@ -12,8 +13,17 @@ from mmseg.datasets.transforms import PackSegInputs
 from mmseg.registry import TRANSFORMS
 from PIL import Image
 
-from hyro_mmseg.datasets.files import read_ids, read_image
+from hyro_mmseg.datasets.files import read_image
 from hyro_mmseg.errors import InputError
+
+
+def _shrink(array: np.ndarray, max_short_side: int | None, interpolation: int) -> np.ndarray:
+    """Apply a benchmark's limit on size, if it has one. What is left counts as the original."""
+    height, width = array.shape[:2]
+    if not max_short_side or min(height, width) <= max_short_side:
+        return array
+    size = [round(side / min(height, width) * max_short_side) for side in (width, height)]
+    return cv2.resize(array, size, interpolation=interpolation)
 
 
 @TRANSFORMS.register_module()
@@ -22,6 +32,8 @@ class LoadImage(BaseTransform):
 
     def transform(self, results: dict) -> dict:
         image = np.ascontiguousarray(read_image(results['img_path'])[..., ::-1])
+        results['file_shape'] = image.shape[:2]
+        image = _shrink(image, results.get('max_short_side'), cv2.INTER_LINEAR)
         results.update(img=image, img_shape=image.shape[:2], ori_shape=image.shape[:2])
         return results
 
@@ -36,14 +48,16 @@ class LoadLabels(BaseTransform):
     def transform(self, results: dict) -> dict:
         if 'seg_map_path' not in results:
             return results
-        ids = read_ids(results['seg_map_path'])
-        if ids.shape != tuple(results['ori_shape']):
-            sizes = [f'{width} x {height}' for height, width in (ids.shape, results['ori_shape'])]
+        labels = results['label_coding'].read(results['seg_map_path'])
+        expected = tuple(results.get('file_shape', results['ori_shape']))
+        if labels.shape != expected:
+            sizes = [f'{width} x {height}' for height, width in (labels.shape, expected)]
             raise InputError(
                 f'{results["seg_map_path"]} is {sizes[0]}, but {results["img_path"]} is '
                 f'{sizes[1]} once turned upright by any EXIF orientation. They must match.'
             )
-        results['gt_seg_map'] = results['labels_of_ids'][ids]
+        limit = results.get('max_short_side')
+        results['gt_seg_map'] = _shrink(labels, limit, cv2.INTER_NEAREST)
         results['seg_fields'].append('gt_seg_map')
         return results
 
@@ -109,4 +123,9 @@ class PackOpenVocabInputs(PackSegInputs):
 
     def __init__(self, **kwargs: Sequence[str]) -> None:
         super().__init__(**kwargs)
-        self.meta_keys: tuple[str, ...] = (*self.meta_keys, 'vocabulary', 'class_weights')
+        self.meta_keys: tuple[str, ...] = (
+            *self.meta_keys,
+            'img_name',
+            'vocabulary',
+            'class_weights',
+        )

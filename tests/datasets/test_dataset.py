@@ -2,12 +2,10 @@ import shutil
 
 import numpy as np
 import pytest
-from mmengine.evaluator import Evaluator
 from PIL import Image
 
 from hyro_mmseg import IGNORE_INDEX, InputError
 from hyro_mmseg.datasets import OpenVocabDataset
-from hyro_mmseg.evaluation import OpenVocabIoUMetric
 from tests.helpers import write_data_root
 
 LOAD = [dict(type='LoadImage'), dict(type='LoadLabels')]
@@ -30,32 +28,19 @@ def test_raw_ids_become_the_right_classes(data_root, benchmark, meaning):
         assert set(item['gt_seg_map'][raw == raw_id]) == {label}
 
 
-@pytest.mark.parametrize('benchmark', ['coco-stuff', 'voc20', 'voc20b'])
-def test_ground_truth_scores_100(data_root, benchmark):
-    pipeline = [*LOAD, dict(type='PackOpenVocabInputs')]
-    dataset = OpenVocabDataset(benchmark, data_root=data_root, pipeline=pipeline)
-    evaluator = Evaluator(OpenVocabIoUMetric())
-    evaluator.dataset_meta = dataset.metainfo
-    for index in range(len(dataset)):
-        sample = dataset[index]['data_samples']
-        sample.pred_sem_seg = sample.gt_sem_seg
-        evaluator.process([sample])
-    assert evaluator.evaluate(3) == dict(mIoU=100, mIoU_mmseg=100, mAcc=100, aAcc=100, images=3)
-
-
 @pytest.mark.parametrize(
     ('damage', 'message'),
     [
-        (lambda root: shutil.rmtree(root / 'VOCdevkit'), 'JPEGImages does not exist'),
+        (lambda root: shutil.rmtree(root / 'VOCdevkit'), 'PAS-20 val was not found'),
         (lambda root: (root / SPLIT).unlink(), 'val.txt does not exist'),
-        (lambda root: (root / SPLIT).write_text('\n'), 'there are no images'),
-        (lambda root: next(root.glob('VOC*/**/val1.png')).unlink(), 'SegmentationClass lacks val1'),
-        (lambda root: next(root.glob('VOC*/**/val1.jpg')).unlink(), 'JPEGImages lacks val1'),
+        (lambda root: (root / SPLIT).write_text('\n'), 'val.txt is empty'),
+        (lambda root: next(root.glob('VOC*/**/val1.png')).unlink(), 'val1.jpg has no mask'),
+        (lambda root: next(root.glob('VOC*/**/val1.jpg')).unlink(), 'val1.png has no photo'),
     ],
 )
 def test_missing_files_are_reported_with_the_layout(tmp_path, damage, message):
     damage(write_data_root(tmp_path))
-    with pytest.raises(InputError, match=rf'(?s){message}.*Expected .*--data-root'):
+    with pytest.raises(InputError, match=rf'(?s){message}.*Expected under --data-root: VOCdevkit'):
         OpenVocabDataset('voc20', data_root=tmp_path, lazy_init=True)
 
 

@@ -5,7 +5,8 @@ from PIL import Image
 
 from hyro_mmseg import IGNORE_INDEX, InputError
 from hyro_mmseg.datasets import FixedAugmentations, LoadImage, LoadLabels, ResizeShortSide
-from hyro_mmseg.datasets.files import read_ids, read_image
+from hyro_mmseg.datasets.files import read_image, read_mask
+from hyro_mmseg.datasets.labels import LabelCoding, numbered
 from tests.helpers import MAIN, load_config
 
 GREYS = np.uint8([[0, 60, 255]]).repeat(8, 0).repeat(8, 1)
@@ -17,7 +18,7 @@ def files(folder, image, mask, **save):
     return dict(
         img_path=str(folder / 'photo.jpg'),
         seg_map_path=str(folder / 'mask.png'),
-        labels_of_ids=np.arange(65536, dtype=np.uint16),
+        label_coding=LabelCoding(numbered(range(847))),
         seg_fields=[],
     )
 
@@ -40,22 +41,7 @@ def test_photos_read_the_same_in_any_mode(tmp_path, mode):
     np.testing.assert_array_equal(read_image(path), np.dstack([GREYS] * 3))
 
 
-@pytest.mark.parametrize('mode', ['L', 'LA', 'P', 'RGB', 'RGBA', 'I;16'])
-def test_masks_read_the_same_in_any_mode(tmp_path, mode):
-    mask = Image.fromarray(GREYS).convert(mode)
-    if mode == 'P':
-        mask.putpalette(np.random.default_rng(0).bytes(768))
-    mask.save(tmp_path / 'a.png')
-    np.testing.assert_array_equal(read_ids(tmp_path / 'a.png'), GREYS)
-
-
-def test_a_colour_mask_is_not_read_as_ids(tmp_path):
-    Image.new('RGB', (4, 4), 'red').save(tmp_path / 'a.png')
-    with pytest.raises(InputError, match=r'a\.png holds colours'):
-        read_ids(tmp_path / 'a.png')
-
-
-@pytest.mark.parametrize('read', [read_image, read_ids])
+@pytest.mark.parametrize('read', [read_image, read_mask])
 @pytest.mark.parametrize('name', ['a.jpg', 'a.png'])
 @pytest.mark.parametrize('keep', [0, 900])
 def test_a_truncated_file_is_named(tmp_path, read, name, keep):

@@ -1,0 +1,211 @@
+"""The shapes that a class list comes in, each brought to one record a class."""
+
+import csv
+import json
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import ftfy
+
+from hyro_mmseg.errors import InputError, reason
+
+Record = dict[str, Any]
+"""``name``, and any of ``synonyms``, ``id`` and ``colour``, as the file has them."""
+
+# What people call each field. Where a file has two for one field, the earlier here wins.
+_HEADINGS = {
+    'name': ('name', 'classname', 'labelname', 'categoryname', 'class', 'label', 'category'),
+    'id': (
+        'rawid',
+        'id',
+        'classid',
+        'labelid',
+        'categoryid',
+        'pixelvalue',
+        'value',
+        'index',
+        'idx',
+    ),
+    'colour': ('colour', 'color', 'rgb', 'hex'),
+    'synonyms': ('synonym', 'prompt', 'alias'),
+    'r': ('r', 'red'),
+    'g': ('g', 'green'),
+    'b': ('b', 'blue'),
+}
+_TITLE = re.compile(r':$|\b(classes|labels|categories|(class|label) (list|names))\b', re.IGNORECASE)
+# Not a colour, and not a spreadsheet's #REF! or #N/A.
+_COMMENT = re.compile(r'"?#(?![0-9a-fA-F]{6}\b|[A-Z/0]+[!?]|N/A)|sep=.$|```')
+_NUMBERED = re.compile(r'(\d+)(?:\s*[:=]\s*|\s+)(\D.*)')
+_INTEGER = re.compile(r'-?\d+([.,]0+)?|\d(\.\d+)?[eE]\+\d+')
+_COLOUR = re.compile(r'#[0-9a-fA-F]{3,8}|[(\[]?\d+([,;\s]+\d+){2}[)\]]?')
+_DELIMITERS = '\t;,'
+
+
+def read_records(path: Path) -> list[Record]:
+    try:
+        text = unicodedata.normalize('NFC', ftfy.guess_bytes(path.read_bytes())[0]).lstrip('\ufeff')
+    except UnicodeDecodeError as error:
+        raise InputError(f'it is damaged: {reason(error)}.') from None
+    if re.search('[\x00-\x08\x0e-\x1f]', text):
+        raise InputError('it holds control characters, so it is not a text, CSV or JSON file.')
+    if path.suffix.lower() == '.json':
+        try:
+            return _from_json(json.loads(text))
+        except json.JSONDecodeError as error:
+            raise InputError(f'it is not valid JSON: {reason(error)}.') from None
+    lines = [line for line in text.splitlines(keepends=True) if not _COMMENT.match(line.strip())]
+    # The delimiter is the one that splits most rows; a list of synonyms may hold another.
+    tables = [_split(lines, delimiter) for delimiter in _DELIMITERS]
+    rows = [_trimmed(row) for row in max(tables, key=lambda t: sum(len(row) > 1 for row in t))]
+    return _from_rows([row for row in rows if row], first_stands_apart=_stands_apart(rows))
+
+
+def _from_json(data: Any) -> list[Record]:
+    if isinstance(data, dict):
+        for key in ('classes', 'categories', 'labels', 'names', 'id2label'):
+            if isinstance(data.get(key), list | dict):
+                records, palette = _from_json(data[key]), data.get('palette') or []
+                if palette and len(palette) != len(records):
+                    raise InputError(f'it has {len(palette)} colours for {len(records)} classes.')
+                for record, colour in zip(records, palette, strict=False):
+                    record['colour'] = colour
+                return records
+        return [_from_entry(key, value) for key, value in data.items()]
+    if not isinstance(data, list) or not all(isinstance(item, str | dict) for item in data):
+        raise InputError('it should hold a list of names, or of objects that have a name.')
+    return [{'name': item} if isinstance(item, str) else _record(item) for item in data]
+
+
+def _from_entry(key: str, value: Any) -> Record:
+    """An entry of ``{id: name}``, or of ``{name: id, colour, synonyms or object}``."""
+    field = 'id' if _INTEGER.fullmatch(key.strip()) and not isinstance(value, int) else 'name'
+    if isinstance(value, dict):
+        return {field: key, **_record(value)}
+    return {field: key, 'name' if field == 'id' else _kind([str(value)]) or 'synonyms': value}
+
+
+def _split(lines: list[str], delimiter: str) -> list[list[str]]:
+    try:
+        return list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
+    except csv.Error as error:
+        raise InputError(f'it cannot be read as a table: {reason(error)}.') from None
+
+
+def _trimmed(row: list[str]) -> list[str]:
+    cells = [cell.strip() for cell in row]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def _stands_apart(rows: list[list[str]]) -> bool:
+    """Whether the first row is a lone cell above the only gap."""
+    return bool(re.fullmatch(' *1 +[12]{2,} *', ''.join(' 12'[min(len(row), 2)] for row in rows)))
+
+
+def _from_rows(rows: list[list[str]], first_stands_apart: bool) -> list[Record]:
+    # Under a row of several headings, whatever stands above is a title.
+    for index, row in enumerate(rows):
+        fields = [field for field in map(_field, row) if field]
+        if 'name' in fields and len(set(fields)) > 1:
+            return _under_header(row, rows[index + 1 :])
+    if first_stands_apart and rows[0][0][0].isupper() and not _is_title(rows[0], rows[1:]):
+        if any(row[0][0].isupper() for row in rows[1:]):
+            raise InputError(
+                f'is {rows[0][0]!r} a title or a class? Start a title with "# ", or remove the '
+                'empty line after a class.'
+            )
+        rows = rows[1:]
+    while rows[1:] and _is_title(rows[0], rows[1:]):
+        rows = rows[1:]
+    if rows and 'name' in map(_field, rows[0]) and not any(_kind([cell]) for cell in rows[0]):
+        return _under_header(rows[0], rows[1:])
+    return _without_header(rows)
+
+
+def _is_title(row: list[str], below: list[list[str]]) -> bool:
+    """A lone cell that speaks of classes, or that stands above a header or numbered rows."""
+    if len(row) > 1 or _NUMBERED.fullmatch(row[0]):
+        return False
+    numbered = all(_NUMBERED.fullmatch(r[0]) or any(_kind([c]) for c in r) for r in below)
+    return (
+        bool(_TITLE.search(row[0]))
+        or (numbered and len(below) > 1)
+        or [*map(_normal, below[0])] == ['name']
+    )
+
+
+def _under_header(header: list[str], rows: list[list[str]]) -> list[Record]:
+    if len(header) == 1:
+        return _without_header(rows, one_line_is_a_list=False)
+    records = []
+    for row in rows:
+        if row == header:  # as where two exports were joined
+            continue
+        if len(row) > len(header):
+            if _field(header[-1]) not in ('synonyms', 'colour', 'name'):
+                raise InputError(f'the row {row} has more cells than the header {header}.')
+            row = [*row[: len(header) - 1], ', '.join(row[len(header) - 1 :])]  # not quoted
+        records.append(_record(dict(zip(header, row, strict=False))))
+    return records
+
+
+def _without_header(rows: list[list[str]], one_line_is_a_list: bool = True) -> list[Record]:
+    """Tell the columns by their contents: an id, a name, synonyms and a colour, in any order."""
+    if one_line_is_a_list and len(rows) == 1 and not any(_kind([cell]) for cell in rows[0]):
+        return [{'name': cell} for cell in rows[0]]
+    matches = [match for row in rows if (match := _NUMBERED.fullmatch(row[0]))]
+    if len(matches) == len(rows) > 1:
+        rows = [[*match.groups(), *row[1:]] for match, row in zip(matches, rows, strict=True)]
+    kinds = [_kind(column) for column in zip(*rows, strict=False)]
+    numbers = [index for index, kind in enumerate(kinds) if kind == 'id']
+    fields = {0: [], 1: ['id'], 3: [*'rgb'], 4: ['id', *'rgb']}.get(len(numbers))
+    if fields is None:
+        raise InputError('its columns of numbers are unclear. Add a header, such as "id,name".')
+    named = dict(zip(numbers, fields, strict=True))
+    named.update({index: kind for index, kind in enumerate(kinds) if kind == 'colour'})
+    records = []
+    for row in rows:
+        words = [cell for index, cell in enumerate(row) if index not in named]
+        if len(words) > 1 and any(_kind([word]) for word in words):
+            raise InputError(f'the row {row} is unlike the others. Is a header or a cell missing?')
+        records.append(_record({'name': words, **{f: row[i] for i, f in named.items()}}))
+    return records
+
+
+def _kind(cells: Sequence[str]) -> str | None:
+    """``'id'`` or ``'colour'`` if all the cells look like one."""
+    for kind, pattern in (('id', _INTEGER), ('colour', _COLOUR)):
+        if all(pattern.fullmatch(cell.strip()) for cell in cells):
+            return kind
+    return None
+
+
+def _normal(heading: str) -> str:
+    return re.sub(r'[\W_]', '', heading.lower())
+
+
+def _spellings(word: str) -> tuple[str, ...]:
+    return word, f'{word}s', f'{word}es'
+
+
+def _field(heading: str) -> str | None:
+    for field, words in _HEADINGS.items():
+        if any(_normal(heading) in _spellings(word) for word in words):
+            return field
+    return None
+
+
+def _record(item: Mapping[str, Any]) -> Record:
+    """Keep the fields that we know, under our names for them."""
+    item = {_normal(key): value for key, value in item.items()}
+    record = {}
+    for field, words in _HEADINGS.items():
+        if keys := [key for word in words for key in _spellings(word) if key in item]:
+            record[field] = item[keys[0]]
+    if record.keys() >= set('rgb'):
+        record['colour'] = ' '.join(str(record[channel]) for channel in 'rgb')
+    return record

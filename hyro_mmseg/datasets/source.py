@@ -1,0 +1,98 @@
+"""A data set as it was found on disk."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from hyro_mmseg.datasets.labels import LabelCoding
+from hyro_mmseg.errors import InputError, first_few
+from hyro_mmseg.vocabulary import Vocabulary
+
+IMAGE_SUFFIXES = ('.jpg', '.jpeg', '.png', '.webp', '.bmp', '.tif', '.tiff', '.gif')
+_Item = TypeVar('_Item')
+
+
+class Pair(NamedTuple):
+    """A photo and its label file. ``name`` is their path within their folders, less the suffix."""
+
+    name: str
+    image: Path
+    mask: Path
+
+
+@dataclass(frozen=True)
+class Source:
+    """
+    Attributes:
+        description: What was found and where, for the log.
+        problems: Files that lack their partner, or that clash.
+        advice: Ends an error about ``problems``.
+        official_count: How many images there should be, if that is known.
+        max_short_side: Larger photos and their labels are shrunk to this as they are loaded.
+    """
+
+    description: str
+    vocabulary: Vocabulary
+    coding: LabelCoding
+    pairs: Sequence[Pair]
+    problems: Sequence[str] = ()
+    advice: str = ''
+    official_count: int | None = None
+    max_short_side: int | None = None
+
+    def sample_info(self) -> dict:
+        """What the pipeline needs to know of a sample, beside its two paths."""
+        return {
+            'vocabulary': self.vocabulary,
+            'label_coding': self.coding,
+            'max_short_side': self.max_short_side,
+            'seg_fields': [],
+        }
+
+    def require_complete(self) -> 'Source':
+        if self.problems:
+            raise InputError(f'{self.description}: {first_few(self.problems)}.\n{self.advice}')
+        return self
+
+
+def list_files(folder: Path, suffixes: Sequence[str]) -> dict[str, list[Path]]:
+    """The files in and below a folder, by name less the first of ``suffixes`` that ends it.
+
+    Hidden ones, such as the ``._*`` files that macOS leaves in archives, are passed over.
+    """
+    files = defaultdict(list)
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = [name for name in folders if not name.startswith(('.', '__MACOSX'))]
+        prefix = ''.join(f'{part}/' for part in Path(parent).relative_to(folder).parts)
+        for name in names:
+            suffix = next((s for s in suffixes if name.lower().endswith(s.lower())), None)
+            if suffix and not name.startswith('.'):
+                files[prefix + name[: -len(suffix)]].append(Path(parent, name))
+    return dict(files)
+
+
+def pair_up(
+    names: Iterable[str], images: dict[str, list[Path]], masks: dict[str, list[Path]]
+) -> tuple[list[Pair], list[str]]:
+    """The photo and label file of each name, and a line on each name that has not one of each."""
+    pairs, problems = [], []
+    for name in names:
+        image, mask = images.get(name, []), masks.get(name, [])
+        if len(image) == len(mask) == 1:
+            pairs.append(Pair(name, image[0], mask[0]))
+        elif not image:
+            problems.append(f'{mask[0] if mask else name} has no photo')
+        elif not mask:
+            problems.append(f'{image[0]} has no mask')
+        else:
+            first, second, *_ = sorted(image if image[1:] else mask)
+            problems.append(f'{first} and {second} share a name')
+    return pairs, problems
+
+
+def spread(items: Sequence[_Item], count: int) -> Sequence[_Item]:
+    """At most ``count`` items, at even steps."""
+    return items[:: max(1, -(-len(items) // count))]
