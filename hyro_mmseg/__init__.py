@@ -7,7 +7,7 @@ only once :mod:`hyro_mmseg.compat` has run.
 from hyro_mmseg import compat
 
 # isort: split
-from hyro_mmseg import apis, datasets, engine, evaluation, models
+from hyro_mmseg import apis, checkpoints, datasets, engine, evaluation, models
 from hyro_mmseg.errors import InputError
 from hyro_mmseg.geometry import HyRoTransform
 from hyro_mmseg.models import (
@@ -32,6 +32,7 @@ __all__ = [
     'PairedBackbone',
     'Vocabulary',
     'apis',
+    'checkpoints',
     'compat',
     'datasets',
     'engine',

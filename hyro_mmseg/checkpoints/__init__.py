@@ -1,5 +1,8 @@
-"""Reading the checkpoints that HyRo's and CAT-Seg's authors released."""
+"""The model file, and the ways to one: from a checkpoint of ours, or from a released one."""
 
-from hyro_mmseg.checkpoints.released import convert_released
+from hyro_mmseg.checkpoints.conversion import convert
+from hyro_mmseg.checkpoints.export import export
+from hyro_mmseg.checkpoints.model_file import ModelFile
+from hyro_mmseg.checkpoints.zoo import find_model
 
-__all__ = ['convert_released']
+__all__ = ['ModelFile', 'convert', 'export', 'find_model']

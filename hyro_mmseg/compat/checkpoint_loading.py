@@ -64,7 +64,7 @@ def load_from_local(filename: str | Path, map_location: Any = 'cpu') -> Any:
                 'Save it again with tensors and plain values only.'
             ) from None
         detail = '' if isinstance(error, pickle.UnpicklingError) else f' ({reason(error)})'
-        raise InputError(f'{path} is damaged or is not a checkpoint{detail}.') from error
+        raise InputError(f'{path} is damaged, truncated or not a checkpoint{detail}.') from error
 
 
 def install() -> None:

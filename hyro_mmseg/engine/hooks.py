@@ -1,5 +1,6 @@
 """What happens as a run starts."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from mmengine.hooks import Hook
@@ -22,10 +23,12 @@ class StartupHook(Hook):
     """
 
     def __init__(self) -> None:
-        self._loaded = False
+        self._loaded = self._with_base_weights = False
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
         self._loaded = True
+        state = checkpoint.get('state_dict', checkpoint)
+        self._with_base_weights = _model_of(runner).base_weights.keys() <= state.keys()
         # On resuming, MMEngine would run this entry as Python. It never writes one itself.
         checkpoint.get('meta', {}).pop('config', None)
 
@@ -50,13 +53,28 @@ class StartupHook(Hook):
 
     def _log_model(self, runner: Runner) -> None:
         model, log = _model_of(runner), runner.logger.info
-        log(f'Base weights: {model.backbone.source}')
-        log(f'Trained weights: {"from the checkpoint above" if self._loaded else "none yet"}')
+        loaded = 'from the checkpoint above'
+        log(f'Base weights: {loaded if self._with_base_weights else model.backbone.source}')
+        log(f'Trained weights: {loaded if self._loaded else "none yet"}')
         for name, part in model.named_children():
             if total := sum(p.numel() for p in part.parameters()):
                 trainable = sum(p.numel() for p in part.parameters() if p.requires_grad)
                 log(f'Trainable in {name}: {trainable:,} of {total:,} values')
         log(f'Test protocol: {model.protocol}')
+
+
+@HOOKS.register_module()
+class NewPartsHook(Hook):
+    """Let the named parts of a model keep their initial weights when a checkpoint is loaded."""
+
+    def __init__(self, parts: Sequence[str]) -> None:
+        self.parts = parts
+
+    def after_load_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
+        for part in self.parts:
+            runner.logger.info(f'{part} is new, and keeps its initial weights')
+            initial = getattr(_model_of(runner), part).state_dict(prefix=f'{part}.')
+            checkpoint['state_dict'].update(initial)
 
 
 @HOOKS.register_module()

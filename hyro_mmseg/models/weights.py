@@ -1,25 +1,41 @@
 """Comparing a set of weights with the model that they are meant for."""
 
-from collections.abc import Collection, Mapping
+import hashlib
+from collections.abc import Collection, Iterable, Mapping
 
 from torch import Tensor
 
 from hyro_mmseg.errors import first_few
 
+BASE_DIGEST = 'base_weights_sha256'
+"""A state dict that leaves out its base weights may give their ``digest_of`` under this key."""
+
+
+def digest_of(tensors: Iterable[Tensor]) -> str:
+    """A hash of the values alone, since libraries rename and reorder their weights."""
+    arrays = (tensor.detach().float().cpu().contiguous().numpy() for tensor in tensors)
+    return hashlib.sha256(
+        b''.join(sorted(hashlib.sha256(a.data).digest() for a in arrays))
+    ).hexdigest()
+
 
 def describe_mismatch(
-    expected: Mapping[str, Tensor], given: Mapping[str, Tensor], optional: Collection[str] = ()
+    expected: Mapping[str, Tensor],
+    given: Mapping[str, Tensor],
+    optional: Collection[str] = (),
+    names: Mapping[str, str] | None = None,
 ) -> str:
-    """Name the keys that are missing (``optional`` ones apart), unexpected or wrongly shaped.
+    """Name the keys that are missing, unexpected or wrongly shaped; empty if the weights fit.
 
-    The result is empty when the weights fit.
+    ``optional`` keys may be missing. ``names`` says what the user's file calls a given key.
     """
+    called = {key: (names or {}).get(key, key) for key in given}
     shapes = {key: tuple(getattr(value, 'shape', ())) for key, value in given.items()}
     faults = {
         'missing': [key for key in expected if key not in given and key not in optional],
-        'unexpected': [key for key in given if key not in expected],
+        'unexpected': [called[key] for key in given if key not in expected],
         'wrong shape': [
-            f'{key} is {shapes[key]} instead of {tuple(value.shape)}'
+            f'{called[key]} is {shapes[key]} instead of {tuple(value.shape)}'
             for key, value in expected.items()
             if key in given and shapes[key] != tuple(value.shape)
         ],

@@ -8,8 +8,7 @@ import torch
 from safetensors.torch import save_file
 from torch.testing import assert_close
 
-from hyro_mmseg import CLIPBackbone, InputError
-from hyro_mmseg.models.backbones import hub
+from hyro_mmseg import CLIPBackbone, InputError, hub
 from tests.helpers import TINY_CLIP, perturb
 
 PROMPTS = ['a cat', 'A photo of a {curly} 猫 in the scene']
@@ -137,7 +136,7 @@ def test_a_failed_download_says_how_to_name_a_file(tmp_path, monkeypatch, listen
         if listening:
             server.listen()
         url = f'http://127.0.0.1:{server.getsockname()[1]}/weights'
-        monkeypatch.setattr(huggingface_hub, 'hf_hub_url', lambda *_: url)
+        monkeypatch.setattr(huggingface_hub, 'hf_hub_url', lambda *_, **__: url)
         monkeypatch.setattr(huggingface_hub.constants, 'HF_HUB_OFFLINE', False)
         monkeypatch.setattr(huggingface_hub.constants, 'HF_HUB_CACHE', str(tmp_path))
         monkeypatch.setattr(hub, '_TIMEOUT_SECONDS', 0.2)

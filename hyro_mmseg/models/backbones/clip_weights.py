@@ -14,7 +14,7 @@ from torch import Tensor
 
 from hyro_mmseg.compat.checkpoint_loading import load_from_local
 from hyro_mmseg.errors import InputError, reason
-from hyro_mmseg.models.backbones.hub import fetch
+from hyro_mmseg.hub import fetch
 
 _REMEDY = (
     'To use a local file, add --cfg-options model.backbone.pretrained=/path/to/clip.safetensors '

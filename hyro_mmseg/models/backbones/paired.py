@@ -8,8 +8,8 @@ from mmseg.registry import MODELS
 from torch import Tensor
 
 from hyro_mmseg.errors import InputError, first_few, reason
+from hyro_mmseg.hub import fetch
 from hyro_mmseg.models.backbones.base import FrozenBackbone, checked_prompts, checked_taps, to_map
-from hyro_mmseg.models.backbones.hub import fetch
 
 
 @MODELS.register_module()

@@ -15,7 +15,7 @@ from hyro_mmseg.errors import InputError
 from hyro_mmseg.models.segmentors.caches import OutputCache, fingerprint
 from hyro_mmseg.models.segmentors.protocol import Protocol
 from hyro_mmseg.models.segmentors.targets import Target
-from hyro_mmseg.models.weights import describe_mismatch
+from hyro_mmseg.models.weights import BASE_DIGEST, describe_mismatch, digest_of
 from hyro_mmseg.vocabulary import IGNORE_INDEX, Vocabulary
 
 _TEXT_CACHE_BYTES = 2**27
@@ -30,7 +30,7 @@ class OpenVocabSegmentor(BaseSegmentor):
         backbone, decode_head: Configs of a ``FrozenBackbone`` and an ``OpenVocabHead``.
         neck, text_neck: Configs of necks for the image levels and for the text embeddings.
         auxiliary_head: Config of a head that only adds a loss, always over all classes.
-        vocabulary: For samples that bring none: class names, or the name of a benchmark.
+        vocabulary: For samples that bring none, in any form that ``Vocabulary.of`` reads.
         template: The sentence that a prompt is put into, at ``{}``.
         frozen: Names of the parts above that are not to be trained.
         ignore_index: The label of an ignored pixel. MMSeg's own data sets use 255.
@@ -48,7 +48,7 @@ class OpenVocabSegmentor(BaseSegmentor):
         neck: Mapping | None = None,
         text_neck: Mapping | None = None,
         auxiliary_head: Mapping | None = None,
-        vocabulary: Vocabulary | Sequence[str] | str = 'coco-stuff',
+        vocabulary: Vocabulary | str | Sequence[str] | Mapping = 'coco-stuff',
         template: str = 'A photo of a {} in the scene',
         frozen: Sequence[str] = (),
         ignore_index: int = IGNORE_INDEX,
@@ -69,11 +69,10 @@ class OpenVocabSegmentor(BaseSegmentor):
         self.text_neck = MODELS.build(text_neck) if text_neck else None
         self.decode_head = MODELS.build(decode_head)
         self.auxiliary_head = MODELS.build(auxiliary_head) if auxiliary_head else None
-        self.vocabulary = _as_vocabulary(vocabulary)
+        self.vocabulary = Vocabulary.of(vocabulary)
         self.template, self.ignore_index = template, ignore_index
-        self._base_weights = {
-            f'backbone.{n}' for n, p in towers.named_parameters() if not p.requires_grad
-        }
+
+        self._base_names = {n for n, p in towers.named_parameters() if not p.requires_grad}
 
         self.frozen = (frozen,) if isinstance(frozen, str) else tuple(frozen)
         for name in self.frozen:
@@ -97,6 +96,12 @@ class OpenVocabSegmentor(BaseSegmentor):
         self.protocol = Protocol(
             **{'activation': self.decode_head.loss_decode.activation, **test_cfg}
         )
+
+    @property
+    def base_weights(self) -> dict[str, Tensor]:
+        """The pretrained part of the state dict, which a checkpoint may leave out."""
+        parameters = self.backbone.named_parameters()
+        return {f'backbone.{name}': p for name, p in parameters if name in self._base_names}
 
     def train(self, mode: bool = True) -> 'OpenVocabSegmentor':
         if self._tunes_backbone:
@@ -172,13 +177,18 @@ class OpenVocabSegmentor(BaseSegmentor):
             raise InputError("mode='tensor' returns one tensor, so a batch needs one vocabulary.")
         return self.encode_decode(inputs, *vocabularies)
 
-    def _load_from_state_dict(
-        self, state_dict: Mapping[str, Tensor], prefix: str, *args: Any
-    ) -> None:
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         # MMEngine would only warn, and go on to score a model that is partly random.
         given = {k.removeprefix(prefix): v for k, v in state_dict.items() if k.startswith(prefix)}
-        if mismatch := describe_mismatch(self.state_dict(), given, optional=self._base_weights):
+        digest = given.pop(BASE_DIGEST, None)
+        state_dict.pop(prefix + BASE_DIGEST, None)
+        if mismatch := describe_mismatch(self.state_dict(), given, optional=self.base_weights):
             raise InputError(f'The checkpoint does not fit the model in the config: {mismatch}.')
+        if digest is not None and digest != digest_of(self.base_weights.values()):
+            raise InputError(
+                f'The model was trained on other base weights than {self.backbone.source}. '
+                'Name the right ones in model.backbone with --cfg-options.'
+            )
         super()._load_from_state_dict(state_dict, prefix, *args)
 
     @property
@@ -186,20 +196,12 @@ class OpenVocabSegmentor(BaseSegmentor):
         return any(parameter.requires_grad for parameter in self.backbone.parameters())
 
     def _vocabulary_of(self, sample: SegDataSample) -> Vocabulary:
-        return _as_vocabulary(sample.get('vocabulary', self.vocabulary))
+        return Vocabulary.of(sample.get('vocabulary', self.vocabulary))
 
     def _cached_features(self, cache: OutputCache, image: Tensor) -> tuple[Tensor, ...]:
         return cache.get(
             fingerprint(image), lambda: tuple(x.cpu() for x in self.backbone(image[None]))
         )
-
-
-def _as_vocabulary(value: Vocabulary | Sequence[str] | str) -> Vocabulary:
-    if isinstance(value, Vocabulary):
-        return value
-    return (
-        Vocabulary.of_benchmark(value) if isinstance(value, str) else Vocabulary.from_names(value)
-    )
 
 
 def _known(name: str, settings: Mapping | None, keys: list[str]) -> dict:

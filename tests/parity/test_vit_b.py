@@ -1,7 +1,6 @@
-"""The full-size ViT-B/16 models against the outputs of the authors' own code."""
+"""The full-size ViT-B/16 models against the outputs of the authors' own code, after conversion."""
 
 import json
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,17 +8,15 @@ import pytest
 import torch
 import torch.nn.functional as F
 from mmengine.dataset import Compose
-from mmseg.registry import MODELS
 
 from hyro_mmseg import IGNORE_INDEX, Vocabulary
-from hyro_mmseg.checkpoints.released import convert_released, rename
+from hyro_mmseg.checkpoints.released_keys import rename
 from hyro_mmseg.models.decode_heads import cost_volume
 from hyro_mmseg.models.decode_heads.chunks import Chunks
-from tests.helpers import load_config, sample_of
+from tests.helpers import sample_of
 from tests.parity import seeded
+from tests.parity.released import DATA, converted_model
 
-DATA = Path(__file__).parent / 'data'
-CONFIGS = {'hyro': 'hyro-adapter_vit-b16_coco-stuff', 'catseg': 'catseg_vit-b16_coco-stuff'}
 CLASSES = Vocabulary.from_names(['wall', 'sky', 'person', 'potted plant', 'traffic light'])
 
 hyro_only = pytest.mark.parametrize('case', ['hyro'], indirect=True)
@@ -27,14 +24,9 @@ both = pytest.mark.parametrize('case', ['hyro', 'catseg'], indirect=True)
 
 
 @pytest.fixture(scope='module')
-def case(request):
+def case(request, tmp_path_factory):
     stem = f'{request.param}_vit-b16'
-    config = load_config(CONFIGS[request.param])
-    config.model.backbone.pretrained = None
-    config.model.test_cfg.keep_scores = True
-    model = MODELS.build(config.model)
-    layout = json.loads((DATA / f'{stem}.layout.json').read_text())
-    model.load_state_dict(convert_released(seeded.state_dict(layout)))
+    model, config = converted_model(stem, tmp_path_factory.mktemp(stem))
     expected = np.load(DATA / f'{stem}.expected.npz')
 
     def check(name, actual, tolerance):

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from hyro_mmseg.errors import InputError, first_few
+from hyro_mmseg.errors import InputError
 
 _CLIP = 'sem_seg_head.predictor.clip_model.'
 _DECODER = 'sem_seg_head.predictor.transformer.'
@@ -42,33 +42,37 @@ _DECODER_RENAMES = (
 )
 
 
-def rename(key: str) -> str | None:
-    """Our name for a released tensor, or ``None`` if it is no part of CLIP or the decoder."""
+def rename(key: str) -> str:
+    """Our name for a released tensor. A key of neither CLIP nor the decoder stays as it is."""
     if key.startswith(_CLIP):
         return 'backbone.clip.' + _substitute(_CLIP_RENAMES, key.removeprefix(_CLIP))
     if key.startswith((_DECODER, 'upsample')):
         return 'decode_head.' + _substitute(_DECODER_RENAMES, key.removeprefix(_DECODER))
-    return None
+    return key
 
 
 def convert_released(released: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """The state dict, for the adapter or the CAT-Seg config, of a released file's ``'model'``."""
+    """The state dict, for the adapter or the CAT-Seg config, of a released file's ``'model'``.
+
+    Only the Swin masks are dropped, which we compute. What cannot be placed is kept, so that
+    comparing the result with a model shows it.
+    """
     tensors = dict(released)
     # CAT-Seg keeps q, k and v apart. Ours are fused, with trainable copies of q and v beside them.
     for key in [key for key in tensors if key.endswith('.k_proj_weight')]:
         attn = key.removesuffix('k_proj_weight')
-        q, k, v = tensors[f'{attn}q_proj_weight'], tensors.pop(key), tensors[f'{attn}v_proj_weight']
-        tensors[f'{attn}in_proj_weight'] = torch.cat([q, k, v])
-
-    state, unknown = {}, []
-    for key, tensor in tensors.items():
-        if (name := rename(key)) is None:
-            unknown.append(key)
-        elif not name.endswith('.attn_mask'):  # a constant, which we compute
-            state[name] = tensor.flatten() if '.padding_' in name else tensor
-    if unknown:
-        raise InputError(f'Not keys of a HyRo or CAT-Seg checkpoint: {first_few(unknown)}.')
-    return state
+        parts = [tensors.get(f'{attn}{name}_proj_weight', torch.empty(0)) for name in 'qkv']
+        if len({part.shape for part in parts}) == 1:
+            tensors[f'{attn}in_proj_weight'] = torch.cat(parts)
+            del tensors[key]
+        elif all(part.numel() for part in parts):
+            shapes = ', '.join(str(tuple(part.shape)) for part in parts)
+            raise InputError(f'wrong shape: {attn}{{q,k,v}}_proj_weight are {shapes}')
+    return {
+        rename(key): tensor.flatten() if '.padding_' in key else tensor
+        for key, tensor in tensors.items()
+        if not key.endswith('.block_2.attn_mask')
+    }
 
 
 def _substitute(renames: tuple, key: str) -> str:

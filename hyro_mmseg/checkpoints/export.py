@@ -1,0 +1,38 @@
+"""From a training checkpoint to a model file."""
+
+from pathlib import Path
+
+from mmengine.config import Config
+from mmengine.runner import load_checkpoint
+from mmseg.registry import MODELS
+
+from hyro_mmseg.checkpoints.model_file import ModelFile, checked_destination, plain
+from hyro_mmseg.models.weights import digest_of
+
+
+def export(config: Config, checkpoint: str | Path, destination: str | Path) -> ModelFile:
+    """Write the trained tensors, and name the base weights that they go with.
+
+    Base weights that no name would bring back, such as random ones or those of a converted
+    model, are written too.
+    """
+    destination = checked_destination(destination)
+    model = MODELS.build(config.model)
+    digest: str | None = digest_of(model.base_weights.values())
+    load_checkpoint(model, str(checkpoint), map_location='cpu')
+    tensors, base = model.state_dict(), model.base_weights
+
+    settings = plain(config.model)
+    backbone = settings['backbone']
+    if backbone.get('pretrained', '') is None or digest_of(base.values()) != digest:
+        digest = None
+        if backbone['type'] == 'CLIPBackbone':
+            backbone['pretrained'] = None
+    else:
+        tensors = {key: value for key, value in tensors.items() if key not in base}
+        for key in backbone.keys() & {'pretrained', 'image_model', 'text_model'}:
+            if (local := Path(backbone[key]).expanduser()).exists():
+                backbone[key] = str(local.resolve())
+    file = ModelFile(settings, plain(config.test_dataloader.dataset.pipeline), digest)
+    file.write(destination, tensors)
+    return file

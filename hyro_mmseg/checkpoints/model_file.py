@@ -1,0 +1,158 @@
+"""The model file: one ``.safetensors``, with the model's config as JSON in its metadata."""
+
+import json
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from mmengine.config import Config
+from mmengine.registry import Registry
+from mmengine.runner import CheckpointLoader
+from mmseg.registry import MODELS, TRANSFORMS
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from hyro_mmseg.compat.config_paths import configs_dir
+from hyro_mmseg.errors import InputError, reason
+from hyro_mmseg.models.weights import BASE_DIGEST
+from hyro_mmseg.vocabulary import Vocabulary
+
+FORMAT_VERSION = 1
+SUFFIX = '.safetensors'
+_METADATA_KEY = 'hyro_mmseg'
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    """What a model file says beside its tensors. It is data: reading it runs nothing.
+
+    Attributes:
+        model: The segmentor's config. Its backbone names any base weights that the file lacks.
+        test_pipeline: How an image is prepared.
+        base_digest: The hash of those base weights, or ``None`` if the file holds them.
+        published: For a released model, its ``title`` and its published ``scores``.
+    """
+
+    model: dict
+    test_pipeline: list
+    base_digest: str | None = None
+    published: dict | None = None
+
+    @classmethod
+    def read(cls, path: str | Path) -> 'ModelFile':
+        if not Path(path).is_file():
+            raise InputError(f'{path} does not exist or is not a file.')
+        try:
+            with safe_open(path, 'pt') as file:
+                text = (file.metadata() or {}).get(_METADATA_KEY)
+        except SafetensorError as error:
+            raise InputError(f'{path} is damaged or truncated ({reason(error)}).') from error
+        if text is None:
+            raise InputError(
+                f'{path} holds no config, so `hyro export` or `hyro convert` did not make it.'
+            )
+        try:
+            fields = json.loads(text)
+            version = fields.pop('format_version')
+            result = cls(**fields) if version == FORMAT_VERSION else None
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise InputError(f'{path} has a damaged config ({reason(error)}).') from error
+        if result is None:
+            raise InputError(
+                f'{path} has format version {version}, and this hyro-mmseg reads version '
+                f'{FORMAT_VERSION}. Upgrade it.'
+            )
+        result._check_components(path)
+        return result
+
+    def write(self, path: str | Path, tensors: Mapping[str, Tensor]) -> None:
+        """Write the file whole or not at all."""
+        path = Path(path)
+        self._check_components(path)
+        try:
+            text = json.dumps({'format_version': FORMAT_VERSION, **asdict(self)})
+        except TypeError as error:
+            raise InputError(f'The config for {path} is not plain data: {error}.') from error
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+            draft = Path(scratch, path.name)
+            draft.touch()
+            mode = draft.stat().st_mode  # safetensors would leave the file to its owner alone.
+            try:
+                save_file(
+                    {k: v.contiguous() for k, v in tensors.items()}, draft, {_METADATA_KEY: text}
+                )
+            except SafetensorError as error:
+                raise InputError(f'Could not write {path}: {reason(error)}.') from error
+            draft.chmod(mode)
+            os.replace(draft, path)
+
+    def to_config(self) -> Config:
+        """A config that tests this model, by default on the benchmark of its own vocabulary."""
+        config = Config()
+        for base in ('default_runtime', 'datasets/coco-stuff', 'schedules/schedule_80k'):
+            config.merge_from_dict(
+                Config.fromfile(configs_dir() / '_base_' / f'{base}.py').to_dict()
+            )
+        config.model, config.test_pipeline = self.model, self.test_pipeline
+        config.test_dataloader.dataset.pipeline = self.test_pipeline
+        if isinstance(vocabulary := self.model.get('vocabulary'), str):
+            config.test_dataloader.dataset.benchmark = vocabulary
+        return config
+
+    def _check_components(self, path: str | Path) -> None:
+        """MMEngine would import and call any dotted name, and follow ``init_cfg`` to any file."""
+        if not (isinstance(self.model, dict) and isinstance(self.test_pipeline, list)):
+            raise InputError(f'{path} has a damaged config (no model or no pipeline).')
+        for config, registry in ((self.model, MODELS), (self.test_pipeline, TRANSFORMS)):
+            for key, value in _entries(config):
+                if key == 'type' and not _is_registered(value, registry):
+                    raise InputError(
+                        f'{path} names {value!r}, which is not a registered component. If it is '
+                        'your own, add --cfg-options custom_imports.imports=your_module.'
+                    )
+                if key in ('_scope_', 'init_cfg'):
+                    raise InputError(f'{path} sets {key}, which a model file may not.')
+
+
+def plain(config: Any) -> Any:
+    """A config as JSON holds it, without what only matters before training."""
+    if isinstance(config, Mapping):
+        return {k: plain(v) for k, v in config.items() if k not in ('_scope_', 'init_cfg')}
+    return [plain(item) for item in config] if isinstance(config, list | tuple) else config
+
+
+def checked_destination(path: str | Path) -> Path:
+    if not str(path).endswith(SUFFIX):
+        raise InputError(f'The name of a model file ends in {SUFFIX}, and {path} does not.')
+    return Path(path).expanduser()
+
+
+@CheckpointLoader.register_scheme(r'(?!\w+://).*\.safetensors$')
+def load_from_model_file(filename: str, map_location: Any = None) -> dict:
+    """Lets ``load_from`` and ``init_model`` take a model file like any checkpoint."""
+    file = ModelFile.read(filename)
+    state: dict[str, Any] = load_file(filename)
+    if file.base_digest:
+        state[BASE_DIGEST] = file.base_digest
+    vocabulary = Vocabulary.of(file.model.get('vocabulary', 'coco-stuff'))
+    classes = {'classes': vocabulary.names, 'palette': vocabulary.palette}
+    return {'state_dict': state, 'meta': {'dataset_meta': classes}}
+
+
+def _entries(config: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(config, dict):
+        yield from config.items()
+        config = list(config.values())
+    for child in config if isinstance(config, list) else ():
+        yield from _entries(child)
+
+
+def _is_registered(name: Any, registry: Registry | None) -> bool:
+    if registry is None or not isinstance(name, str):
+        return False
+    return name in registry.module_dict or _is_registered(name, registry.parent)

@@ -1,0 +1,30 @@
+"""Models by name."""
+
+from pathlib import Path
+
+from hyro_mmseg.checkpoints.conversion import convert
+from hyro_mmseg.checkpoints.model_file import FORMAT_VERSION, SUFFIX
+from hyro_mmseg.checkpoints.releases import RELEASES
+from hyro_mmseg.errors import InputError
+from hyro_mmseg.hub import fetch
+
+
+def find_model(model: str | Path) -> Path:
+    """The model file at a path, or that of a released model, downloaded and converted once."""
+    if str(model).endswith(SUFFIX):
+        return Path(model).expanduser()
+    if model not in RELEASES:
+        raise InputError(
+            f'{model} is neither a {SUFFIX} model file nor one of {", ".join(RELEASES)}. '
+            'A config goes with its checkpoint; `hyro convert` reads a released .pth.'
+        )
+    from filelock import FileLock
+    from huggingface_hub import cached_assets_path
+
+    release = RELEASES[str(model)]
+    path = cached_assets_path('hyro-mmseg', 'models', f'v{FORMAT_VERSION}') / f'{model}{SUFFIX}'
+    with FileLock(path.with_suffix('.lock')):  # The processes of a distributed run all get here.
+        if not path.is_file():
+            remedy = f'With a local copy, run: hyro convert {release.filename} {path.name}'
+            convert(fetch(release.repo, release.filename, remedy, release.repo_type), path)
+    return path
