@@ -17,19 +17,21 @@ _LONGEST_NAME = 40
 def draw_overlay(image: np.ndarray, labels: np.ndarray, vocabulary: Vocabulary) -> Image.Image:
     """Tint an RGB uint8 ``(H, W, 3)`` by ``labels`` ``(H, W)``, and add a legend on the right.
 
-    The legend names the classes that occur, the largest first.
+    The photo is brought to the size of the labels, and ignored pixels are darkened. The legend
+    names the classes that occur, the largest first.
     """
-    palette = np.array(vocabulary.palette, np.uint8)
+    palette = np.array([*vocabulary.palette, (0, 0, 0)], np.uint8)
+    labels = np.minimum(labels, len(vocabulary))
     # Over the photo's own colours, a tint would no longer match its swatch.
-    grey = Image.fromarray(image).convert('L').convert('RGB')
+    grey = Image.fromarray(image).convert('L').resize(labels.shape[::-1]).convert('RGB')
     tinted = np.array(Image.blend(grey, Image.fromarray(palette[labels]), _OPACITY))
     # A line between classes, since two names may come by similar colours.
     tinted[1:][labels[1:] != labels[:-1]] = 255
     tinted[:, 1:][labels[:, 1:] != labels[:, :-1]] = 255
 
-    areas = np.bincount(labels.ravel())
+    areas = np.bincount(labels.ravel())[: len(vocabulary)]
     present = np.argsort(-areas, kind='stable')[: np.count_nonzero(areas)]
-    legend = _legend([(vocabulary.names[i], tuple(palette[i])) for i in present], len(image))
+    legend = _legend([(vocabulary.names[i], tuple(palette[i])) for i in present], len(labels))
     height, width = labels.shape
     canvas = Image.new('RGB', (width + legend.width, max(height, legend.height)), 'white')
     canvas.paste(Image.fromarray(tinted))
@@ -37,14 +39,18 @@ def draw_overlay(image: np.ndarray, labels: np.ndarray, vocabulary: Vocabulary) 
     return canvas
 
 
+def font_of(size: int) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(_FONT, size)
+
+
 def _legend(entries: list[tuple[str, tuple]], height: int) -> Image.Image:
     """Swatches with names, in as many columns as it takes to stay within ``height``."""
     size = max(12, height // 32)
-    font, line = ImageFont.truetype(_FONT, size), round(1.5 * size)
+    font, line = font_of(size), round(1.5 * size)
     names = [' '.join(name.split()) for name, _ in entries]
     names = [n if len(n) <= _LONGEST_NAME else n[: _LONGEST_NAME - 1] + '…' for n in names]
     rows = max(1, (height - size) // line)
-    column = line + size + math.ceil(max(map(font.getlength, names)))
+    column = line + size + math.ceil(max(map(font.getlength, names), default=0))
     legend = Image.new('RGB', (column * math.ceil(len(names) / rows), rows * line + size), 'white')
     draw = ImageDraw.Draw(legend)
     for index, (name, (_, colour)) in enumerate(zip(names, entries, strict=True)):

@@ -22,7 +22,7 @@ def save_labels(labels: np.ndarray, num_classes: int, path: Path) -> None:
 
 @HOOKS.register_module()
 class SavePredictionsHook(Hook):
-    """Write each test image's result as ``<folder>/<benchmark>/<stem>.png``.
+    """Write each test image's result as ``<folder>/<benchmark>/<name>.png``.
 
     Args:
         out_dir: The folder for label maps.
@@ -47,9 +47,8 @@ class SavePredictionsHook(Hook):
     ) -> None:
         for sample in outputs or ():
             labels = sample.pred_sem_seg.data[0].cpu().numpy()
-            name = Path(
-                getattr(runner.test_loop, 'current', ''), f'{Path(sample.img_path).stem}.png'
-            )
+            stem = sample.get('img_name', Path(sample.img_path).stem)
+            name = Path(getattr(runner.test_loop, 'current', ''), f'{stem}.png')
             if self.out_dir:
                 save_labels(labels, len(sample.vocabulary), _prepared(self.out_dir / name))
             if self.show_dir or self.wait_time is not None:

@@ -1,14 +1,21 @@
 """The ``hyro`` command. ``tools/X.py`` is ``hyro X``."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
 
-from hyro_mmseg.cli import test, train
+from hyro_mmseg.cli import check_data, convert, export, test, train
 from hyro_mmseg.errors import InputError
 
-_COMMANDS = {'train': train, 'test': test}
+_COMMANDS = {
+    'train': train,
+    'test': test,
+    'export': export,
+    'convert': convert,
+    'check_data': check_data,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -20,6 +27,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         )
     args = parser.parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors='backslashreplace')  # Class names may be in any script.
     try:
         _COMMANDS[args.command].run(args)
     except (InputError, OSError) as error:

@@ -1,7 +1,7 @@
 """Intersection over union, for any number of classes."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from mmengine.evaluator import BaseMetric
@@ -11,6 +11,15 @@ from hyro_mmseg.errors import InputError
 from hyro_mmseg.vocabulary import IGNORE_INDEX
 
 
+class ClassScore(NamedTuple):
+    """``iou`` is ``None`` for a class that is neither in the ground truth nor predicted."""
+
+    name: str
+    iou: float | None
+    true_pixels: int
+    predicted_pixels: int
+
+
 @METRICS.register_module()
 class OpenVocabIoUMetric(BaseMetric):
     """Scores in percent, from whole-number pixel counts.
@@ -18,12 +27,15 @@ class OpenVocabIoUMetric(BaseMetric):
     ``mIoU`` is the published one: the mean over the classes in the ground truth. ``mIoU_mmseg``
     also counts, as 0, a class that is predicted but absent. ``mAcc`` is the mean recall of the
     classes in the ground truth, and ``aAcc`` the share of labelled pixels that are right.
+
+    After an evaluation, ``per_class`` holds each class's figures in the main process.
     """
 
     def __init__(self, ignore_index: int = IGNORE_INDEX, prefix: str = '', **kwargs: Any) -> None:
         self.default_prefix = prefix  # MMEngine warns when both are None.
         super().__init__(**kwargs)
         self.ignore_index = ignore_index
+        self.per_class: list[ClassScore] = []
 
     def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:
         self.results.extend(self._count(sample) for sample in data_samples)
@@ -34,6 +46,12 @@ class OpenVocabIoUMetric(BaseMetric):
             raise InputError('No pixel of these images is labelled, so there is nothing to score.')
         union = predicted + true - right
         iou = right / np.maximum(union, 1)
+        self.per_class = [
+            ClassScore(
+                name, 100 * float(iou[i]) if union[i] else None, int(true[i]), int(predicted[i])
+            )
+            for i, name in enumerate(self.dataset_meta['classes'])
+        ]
         scores = {
             'mIoU': iou[true > 0].mean(),
             'mIoU_mmseg': iou[union > 0].mean(),

@@ -3,7 +3,7 @@ import pytest
 
 from hyro_mmseg import Vocabulary
 from hyro_mmseg.apis import draw_overlay, save_labels
-from hyro_mmseg.datasets.files import read_ids
+from tests.helpers import read_ids
 
 
 @pytest.mark.parametrize('ids', [[0, 254], [0, 254, 255, 256, 846]])

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from pathlib import Path
 from unittest import mock
@@ -12,14 +13,10 @@ from torch.testing import assert_close
 
 from hyro_mmseg.cli import main
 from hyro_mmseg.compat.checkpoint_loading import load_from_local
-from hyro_mmseg.datasets.files import read_ids, read_image
-from tests.helpers import ADAPTER, MAIN, run_process, tiny_run, write_data_root
+from hyro_mmseg.datasets.files import read_image
+from tests.helpers import ADAPTER, MAIN, log_of, read_ids, run_process, tiny_run, write_data_root
 
 FROZEN_HEAD = 'hyro-frozen-head_vit-b16_coco-stuff'
-
-
-def log_of(work):
-    return '\n'.join(path.read_text() for path in sorted(work.glob('*/*.log')))
 
 
 @pytest.fixture(scope='module', params=[MAIN, ADAPTER])
@@ -49,8 +46,8 @@ def test_training_lowers_the_loss_and_says_what_it_does(trained):
     losses, _ = load_from_local(checkpoint)['message_hub']['log_scalars']['train/loss'].data
     assert losses[-3:].max() < losses[:3].min()
     for line in (
-        'COCO-Stuff train: 3 images',
-        'where the official split has 118,287',
+        'COCO-Stuff train, official layout',
+        '3 images, where the official split has 118,287',
         'Base weights: ViT-B-16-quickgelu, QuickGELU, from RANDOM weights',
         'Trainable in backbone: ',
         'learning rate 0.01, weight decay 0.0001',
@@ -100,6 +97,28 @@ def test_mmsegs_own_apis_give_the_same_labels(trained, tmp_path, data_root):
         np.testing.assert_array_equal(labels, read_ids(tmp_path / 'coco-stuff' / 'val0.png'))
 
 
+def test_all_reports_what_is_missing_and_scores_the_rest(trained, tmp_path, capsys):
+    config, _, checkpoint = trained
+    with mock.patch.object(
+        Runner, 'build_model', autospec=True, side_effect=Runner.build_model
+    ) as spy:
+        assert (
+            main(['test', config, checkpoint, '--benchmarks', 'all', '--work-dir', str(tmp_path)])
+            == 0
+        )
+    assert spy.call_count == 1
+    errors, log = capsys.readouterr().err, log_of(tmp_path)
+    assert 'Skipping ade847: A-847 val was not found' in errors and 'voc20b: 100%' in errors
+    assert re.search(r'A-847 .* PC-459 .* A-150 .* PC-59 .* PAS-20 .* PAS-20b .* COCO-Stuff', log)
+    assert 'not scored: ade847, pc459, ade150, pc59.' in log and 'quoted' not in log
+    assert list(json.loads((tmp_path / 'results.json').read_text())) == [
+        'voc20',
+        'voc20b',
+        'coco-stuff',
+    ]
+    assert len((tmp_path / 'per_class' / 'voc20b.csv').read_text().splitlines()) == 22
+
+
 @pytest.mark.parametrize('trained', [MAIN], indirect=True)
 def test_mmsegs_own_tool_runs_the_dumped_config(trained, tmp_path):
     config, _, checkpoint = trained
@@ -112,16 +131,19 @@ def test_mmsegs_own_tool_runs_the_dumped_config(trained, tmp_path):
     [
         (MAIN, 'train {0}x', 'tiny.pyx is not a config file'),
         (MAIN, 'test {0} none.pth', 'none.pth does not exist'),
-        (MAIN, 'test {0} {0}', 'tiny.py is damaged or is not a checkpoint'),
+        (MAIN, 'test {0} {0}', 'tiny.py is damaged, truncated or not a checkpoint'),
         (MAIN, 'test {0} {0} --limit 0', '--limit must be at least 1'),
+        (MAIN, 'test {0} {0} --benchmarks pc59', 'Expected under --data-root'),
+        (MAIN, 'test {0}', 'A config goes with its checkpoint'),
+        (MAIN, 'train {0} --images a --classes b', 'add --masks'),
         (FROZEN_HEAD, 'train {0}', 'must start from a trained model'),
     ],
 )
-def test_an_error_is_one_line(tmp_path, data_root, capsys, name, command, message):
+def test_an_error_is_short(tmp_path, data_root, capsys, name, command, message):
     config = tiny_run(tmp_path, data_root, name)
     assert main([word.format(config) for word in command.split()]) == 1
-    last = capsys.readouterr().err.splitlines()[-1]
-    assert last.startswith('error: ') and message in last
+    _, mark, text = capsys.readouterr().err.rpartition('error: ')
+    assert mark and message in text and len(text.splitlines()) <= 2
 
 
 @pytest.mark.parametrize('command', ['train {0}', 'test {0} {0}'])

@@ -1,0 +1,79 @@
+"""The flags that find and change a config."""
+
+import argparse
+import os
+from pathlib import Path
+
+from mmengine.config import Config, DictAction
+from mmengine.registry import init_default_scope
+from mmengine.utils import import_modules_from_strings
+
+from hyro_mmseg.errors import InputError, reason
+
+
+def add_cfg_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        '--cfg-options',
+        nargs='+',
+        action=DictAction,
+        default={},
+        metavar='KEY=VALUE',
+        help='change the config, as in train_cfg.max_iters=100',
+    )
+
+
+def add_run_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        '--work-dir', metavar='DIR', help='for logs and results; by default work_dirs/NAME'
+    )
+    add_cfg_options(parser)
+    parser.add_argument(
+        '--launcher',
+        choices=['none', 'pytorch', 'slurm', 'mpi'],
+        default='none',
+        help='what started the processes of a distributed run',
+    )
+    parser.add_argument('--local_rank', '--local-rank', type=int, default=0, help=argparse.SUPPRESS)
+
+
+def read_config(filename: str) -> Config:
+    path = Path(filename)
+    if not path.is_file() or path.suffix not in ('.py', '.json', '.yaml', '.yml'):
+        raise InputError(f'{path} is not a config file.')
+    try:
+        config = Config.fromfile(path)
+    except Exception as error:  # A config is Python, and can raise anything.
+        raise InputError(f'{path} cannot be read as a config: {reason(error)}.') from error
+    if 'model' not in config:
+        raise InputError(f'{path} has no model, so it is not a whole config.')
+    return config
+
+
+def import_extensions(args: argparse.Namespace) -> None:
+    """Import the modules that ``--cfg-options`` names, which MMEngine would not."""
+    try:
+        import_modules_from_strings(args.cfg_options.get('custom_imports.imports'))
+    except ImportError as error:
+        raise InputError(
+            f'custom_imports.imports: {reason(error)}. Is it on PYTHONPATH?'
+        ) from error
+
+
+def apply_cfg_options(config: Config, args: argparse.Namespace) -> None:
+    try:
+        config.merge_from_dict(args.cfg_options)
+    except (KeyError, TypeError) as error:
+        raise InputError(f'--cfg-options do not fit the config: {reason(error)}.') from error
+    # The copy of the config in the work folder must bring the plugin into MMSeg's own tools.
+    custom = config.get('custom_imports') or {}
+    imports = custom.get('imports', [])
+    imports = ['hyro_mmseg', *([imports] if isinstance(imports, str) else imports)]
+    config.custom_imports = {**custom, 'imports': list(dict.fromkeys(imports))}
+    init_default_scope(config.get('default_scope', 'mmseg'))
+
+
+def apply_run_arguments(config: Config, args: argparse.Namespace, name: str) -> None:
+    apply_cfg_options(config, args)
+    os.environ.setdefault('LOCAL_RANK', str(args.local_rank))
+    config.launcher = args.launcher
+    config.work_dir = args.work_dir or config.get('work_dir') or f'work_dirs/{Path(name).stem}'

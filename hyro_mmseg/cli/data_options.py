@@ -1,0 +1,69 @@
+"""The flags that say which data to use, and what they do to a config."""
+
+import argparse
+from collections.abc import Iterator, Mapping
+
+from mmengine.config import Config
+from mmseg.registry import DATASETS
+
+from hyro_mmseg.errors import InputError
+
+_LOADERS = ('train_dataloader', 'val_dataloader', 'test_dataloader')
+_OWN_DATA = ('images', 'masks', 'classes', 'ignore', 'reduce_zero_label')
+_LOCATION = ('benchmark', 'indices', *_OWN_DATA)
+
+
+def add_data_arguments(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+    parser.add_argument('--data-root', metavar='DIR', help='the folder that holds the benchmarks')
+    own = parser.add_argument_group('your own data')
+    own.add_argument('--images', metavar='DIR', help='a folder of photos')
+    own.add_argument('--masks', metavar='DIR', help='a folder of masks with the same names')
+    own.add_argument('--classes', metavar='FILE', help='a class list: text, CSV or JSON')
+    own.add_argument(
+        '--ignore', nargs='+', default=[], metavar='ID', help='ids or colours of unlabelled pixels'
+    )
+    own.add_argument(
+        '--reduce-zero-label', action='store_true', help='0 is unlabelled, and the first class is 1'
+    )
+    return own
+
+
+def own_data(args: argparse.Namespace) -> dict | None:
+    """The dataset arguments for the user's own data, if the flags name any."""
+    settings = {key: getattr(args, key) for key in _OWN_DATA}
+    if not any(settings.values()):
+        return None
+    if missing := [key for key in ('images', 'masks', 'classes') if not settings[key]]:
+        raise InputError(
+            f'Your own data needs --images, --masks and --classes; add --{missing[0]}.'
+        )
+    return settings
+
+
+def relocated(dataset: Mapping, **location: object) -> dict:
+    """A dataset's config, with its pipeline and options, pointed at other files."""
+    leaf = next(leaf_datasets(dataset))
+    return {**{key: value for key, value in leaf.items() if key not in _LOCATION}, **location}
+
+
+def set_data_root(config: Config, data_root: str | None) -> None:
+    for loader in _LOADERS if data_root else ():
+        for dataset in leaf_datasets((config.get(loader) or {}).get('dataset')):
+            dataset['data_root'] = data_root
+
+
+def leaf_datasets(dataset: Mapping | None) -> Iterator:
+    """The configs that read files, from inside any ``ConcatDataset`` or ``RepeatDataset``."""
+    if dataset is None:
+        return
+    inner = [dataset['dataset']] if 'dataset' in dataset else dataset.get('datasets')
+    if inner is None:
+        yield dataset
+    for child in inner or ():
+        yield from leaf_datasets(child)
+
+
+def require_files(dataset: Mapping) -> None:
+    """Report missing files now, not once the model has been built."""
+    for leaf in leaf_datasets(dataset):
+        DATASETS.build({**leaf, 'lazy_init': True})

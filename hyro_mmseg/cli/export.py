@@ -1,0 +1,24 @@
+"""Write a trained checkpoint as a model file."""
+
+import argparse
+from pathlib import Path
+
+from hyro_mmseg.checkpoints import export
+from hyro_mmseg.cli import config_options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument('config', help='the config file; the copy in the work folder is surest')
+    parser.add_argument('checkpoint', help='a checkpoint of that config')
+    parser.add_argument('model', help='the .safetensors file to write')
+    config_options.add_cfg_options(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    config_options.import_extensions(args)
+    config = config_options.read_config(args.config)
+    config_options.apply_cfg_options(config, args)
+    file = export(config, args.checkpoint, args.model)
+    size = Path(args.model).expanduser().stat().st_size / 1e6
+    base = 'It names its base weights' if file.base_digest else 'It holds its base weights too'
+    print(f'Wrote {args.model}, {size:.1f} MB. {base}.')

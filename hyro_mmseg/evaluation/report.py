@@ -1,0 +1,50 @@
+"""The table and the files of a test run."""
+
+import csv
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from mmengine.dist import master_only
+from prettytable import PrettyTable
+
+from hyro_mmseg.evaluation.metric import ClassScore
+
+
+def results_table(
+    results: Mapping[str, Mapping], titles: Mapping[str, str], published: Mapping | None = None
+) -> str:
+    """A column for each of ``titles``, with a dash where there is no figure.
+
+    ``published`` has a released model's ``title`` and its ``scores`` by benchmark.
+    """
+    table = PrettyTable(['', *titles.values()], align='r')
+    table.align[''] = 'l'
+    for key in next(iter(results.values())):
+        style = ',d' if key == 'images' else '.2f'
+        row = (format(results[name][key], style) if name in results else '-' for name in titles)
+        table.add_row([key, *row])
+        if key == 'mIoU' and published:
+            quoted = (published['scores'].get(name, '-') for name in titles)
+            table.add_row([f'{published["title"]}, published (quoted)', *quoted])
+    return table.get_string()
+
+
+@master_only
+def write_results(results: Mapping[str, Mapping], path: Path) -> None:
+    path.write_text(json.dumps(results, indent=2, default=float) + '\n')
+
+
+@master_only
+def write_class_scores(scores: Sequence[ClassScore], path: Path) -> None:
+    path.parent.mkdir(exist_ok=True)
+    # Without the byte-order mark, Excel garbles names that are not ASCII.
+    with path.open('w', encoding='utf-8-sig', newline='') as file:
+        writer = csv.writer(file)
+        writer.writerow(['index', 'name', 'IoU', 'true_pixels', 'predicted_pixels'])
+        writer.writerows([i, _as_text(name), *rest] for i, (name, *rest) in enumerate(scores))
+
+
+def _as_text(name: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    return f"'{name}" if name.lstrip().startswith(('=', '+', '-', '@')) else name
