@@ -38,7 +38,9 @@ _HEADINGS = {
 _TITLE = re.compile(r':$|\b(classes|labels|categories|(class|label) (list|names))\b', re.IGNORECASE)
 # Not a colour, and not a spreadsheet's #REF! or #N/A.
 _COMMENT = re.compile(r'"?#(?![0-9a-fA-F]{6}\b|[A-Z/0]+[!?]|N/A)|sep=.$|```')
-_NUMBERED = re.compile(r'(\d+)(?:\s*[:=]\s*|\s+)(\D.*)')
+_NUMBERED = re.compile(r'(?P<id>\d+)(?:\s*[:=.)]\s*|\s+)(?P<name>\D.*)')
+_NUMBERED_AFTER = re.compile(r'(?P<name>\D.*?)\s*[:=]\s*(?P<id>\d+)')
+_ID_HEADING = re.compile(r'(id|index|idx|code|value|number|label|class)$|^(no|nr|num|)$')
 _INTEGER = re.compile(r'-?\d+([.,]0+)?|\d(\.\d+)?[eE]\+\d+')
 _COLOUR = re.compile(r'#[0-9a-fA-F]{3,8}|[(\[]?\d+([,;\s]+\d+){2}[)\]]?')
 _DELIMITERS = '\t;,'
@@ -57,9 +59,8 @@ def read_records(path: Path) -> list[Record]:
         except json.JSONDecodeError as error:
             raise InputError(f'it is not valid JSON: {reason(error)}.') from None
     lines = [line for line in text.splitlines(keepends=True) if not _COMMENT.match(line.strip())]
-    # The delimiter is the one that splits most rows; a list of synonyms may hold another.
     tables = [_split(lines, delimiter) for delimiter in _DELIMITERS]
-    rows = [_trimmed(row) for row in max(tables, key=lambda t: sum(len(row) > 1 for row in t))]
+    rows = [_trimmed(row) for row in max(tables, key=_fit)]
     return _from_rows([row for row in rows if row], first_stands_apart=_stands_apart(rows))
 
 
@@ -76,7 +77,7 @@ def _from_json(data: Any) -> list[Record]:
         return [_from_entry(key, value) for key, value in data.items()]
     if not isinstance(data, list) or not all(isinstance(item, str | dict) for item in data):
         raise InputError('it should hold a list of names, or of objects that have a name.')
-    return [{'name': item} if isinstance(item, str) else _record(item) for item in data]
+    return _records([{'name': item} if isinstance(item, str) else item for item in data])
 
 
 def _from_entry(key: str, value: Any) -> Record:
@@ -92,6 +93,12 @@ def _split(lines: list[str], delimiter: str) -> list[list[str]]:
         return list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
     except csv.Error as error:
         raise InputError(f'it cannot be read as a table: {reason(error)}.') from None
+
+
+def _fit(rows: list[list[str]]) -> tuple[int, int]:
+    """The right delimiter splits most rows, and frees most ids. Synonyms may hold another."""
+    ids = sum(_kind([cell]) == 'id' for row in rows for cell in row)
+    return sum(len(row) > 1 for row in rows), ids
 
 
 def _trimmed(row: list[str]) -> list[str]:
@@ -141,7 +148,7 @@ def _is_title(row: list[str], below: list[list[str]]) -> bool:
 def _under_header(header: list[str], rows: list[list[str]]) -> list[Record]:
     if len(header) == 1:
         return _without_header(rows, one_line_is_a_list=False)
-    records = []
+    items = []
     for row in rows:
         if row == header:  # as where two exports were joined
             continue
@@ -149,17 +156,20 @@ def _under_header(header: list[str], rows: list[list[str]]) -> list[Record]:
             if _field(header[-1]) not in ('synonyms', 'colour', 'name'):
                 raise InputError(f'the row {row} has more cells than the header {header}.')
             row = [*row[: len(header) - 1], ', '.join(row[len(header) - 1 :])]  # not quoted
-        records.append(_record(dict(zip(header, row, strict=False))))
-    return records
+        items.append(dict(zip(header, row, strict=False)))
+    return _records(items)
 
 
 def _without_header(rows: list[list[str]], one_line_is_a_list: bool = True) -> list[Record]:
     """Tell the columns by their contents: an id, a name, synonyms and a colour, in any order."""
     if one_line_is_a_list and len(rows) == 1 and not any(_kind([cell]) for cell in rows[0]):
         return [{'name': cell} for cell in rows[0]]
-    matches = [match for row in rows if (match := _NUMBERED.fullmatch(row[0]))]
-    if len(matches) == len(rows) > 1:
-        rows = [[*match.groups(), *row[1:]] for match, row in zip(matches, rows, strict=True)]
+    for pattern in (_NUMBERED, _NUMBERED_AFTER):
+        matches = [match for row in rows if (match := pattern.fullmatch(row[0]))]
+        if len(matches) == len(rows) > 1:
+            rows = [
+                [*m.group('id', 'name'), *row[1:]] for m, row in zip(matches, rows, strict=True)
+            ]
     kinds = [_kind(column) for column in zip(*rows, strict=False)]
     numbers = [index for index, kind in enumerate(kinds) if kind == 'id']
     fields = {0: [], 1: ['id'], 3: [*'rgb'], 4: ['id', *'rgb']}.get(len(numbers))
@@ -197,6 +207,22 @@ def _field(heading: str) -> str | None:
         if any(_normal(heading) in _spellings(word) for word in words):
             return field
     return None
+
+
+def _records(items: Sequence[Mapping[str, Any]]) -> list[Record]:
+    """Numbers under a heading that we do not know may be the ids, so they are never dropped."""
+    headings = list(items[0]) if items else []
+    numbers = [
+        heading
+        for heading in headings
+        if _field(heading) in (None, 'name') and _kind([str(i.get(heading)) for i in items]) == 'id'
+    ]
+    if numbers and len(headings) > 1 and 'id' not in map(_field, headings):
+        likely = [heading for heading in numbers if _ID_HEADING.search(_normal(heading))]
+        if len(likely) != 1:
+            raise InputError(f'if {numbers[0]!r} holds the ids, call it "id"; if not, remove it.')
+        items = [{'id' if key == likely[0] else key: v for key, v in i.items()} for i in items]
+    return [_record(item) for item in items]
 
 
 def _record(item: Mapping[str, Any]) -> Record:

@@ -17,7 +17,7 @@ class Mask(NamedTuple):
     Attributes:
         ids: uint16 ``(H, W)``: grey levels or palette indices. An RGB file in colour has none.
         colours: ``0xRRGGBB`` as int32 ``(H, W)``, of an RGB or palette file.
-        palette_greys: The level of each palette entry, if all of them are grey.
+        palette_greys: The level of each palette entry, if the palette could stand for grey ids.
     """
 
     ids: np.ndarray | None
@@ -60,9 +60,12 @@ def read_mask(path: str | Path) -> Mask:
         colours = rgb @ np.array([1 << 16, 1 << 8, 1], np.int32)
         if picture.mode != 'P':
             return Mask(_greys(rgb), colours)
-        palette = np.array(picture.getpalette() or ()).reshape(-1, 3)
         indices = _ids(np.asarray(picture), path)
-        return Mask(indices, colours, _greys(palette) if indices.max() < len(palette) else None)
+        greys = _greys(np.array(picture.getpalette() or ()).reshape(-1, 3))
+        levels = [] if greys is None else greys.tolist()
+        # A palette that repeats a level, or is just black and white, is there to be looked at.
+        as_ids = indices.max() < len(set(levels)) == len(levels) and set(levels) != {0, 255}
+        return Mask(indices, colours, greys if as_ids else None)
 
 
 def _greys(rgb: np.ndarray) -> np.ndarray | None:

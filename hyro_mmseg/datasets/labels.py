@@ -36,22 +36,30 @@ class LabelCoding:
     def read(self, path: str | Path) -> np.ndarray:
         """Class indices, or ``IGNORE_INDEX``, as uint16 ``(H, W)``."""
         ids, colours, palette_greys = self._reader(path)
+        if ids is not None and palette_greys is not None and self._knows(palette_greys):
+            ids = palette_greys[ids]  # Saving a grey mask with a palette can renumber it.
         if colours is not None and (self._colours or ids is None):
             used = np.unique(colours).tolist()
-            if not (strays := [f'#{colour:06x}' for colour in used if colour not in self._colours]):
-                meanings = np.array([self._colours[colour] for colour in used], np.uint16)
-                return meanings[np.searchsorted(used, colours)]
+            meanings = np.array([self._colours.get(colour, _UNKNOWN) for colour in used])
+            labels = meanings[np.searchsorted(used, colours)]
+            if _UNKNOWN not in meanings:
+                return labels.astype(np.uint16)
+            # The ids serve instead, unless a colour that we do know contradicts them.
+            if ids is not None and (labels != self._table[ids])[labels != _UNKNOWN].any():
+                ids = None
         if ids is None:
+            strays = (f'#{colour:06x}' for colour in used if colour not in self._colours)
             raise InputError(
                 f'{path} is a colour mask, and no class has the colour {first_few(strays)}. '
                 'Give each class its colour in the class list, and --ignore any other.'
             )
-        if palette_greys is not None and self._knows(palette_greys):
-            ids = palette_greys[ids]  # Saving a grey mask with a palette can renumber it.
         if not self._knows(ids):
             unknown = first_few(np.unique(ids[self._table[ids] == _UNKNOWN]))
             raise InputError(f'{path} has the id {unknown}, of no class. {self._advice}')
         return self._table[ids].astype(np.uint16)
+
+    def ignores(self, id_: int) -> bool:
+        return bool(self._table[id_] == IGNORE_INDEX)
 
     def _knows(self, ids: np.ndarray) -> bool:
         return bool((self._table[ids] != _UNKNOWN).all())

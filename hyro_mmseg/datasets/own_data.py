@@ -14,6 +14,7 @@ from hyro_mmseg.vocabulary import IGNORE_INDEX, Vocabulary
 
 _MASK_SUFFIXES = [tag + suffix for tag in ('_mask', '') for suffix in IMAGE_SUFFIXES]
 _MASKS_TO_INSPECT = 200
+_NAMES_OF_ZERO = ('background', 'bg', 'unlabeled', 'unlabelled', 'void')
 
 
 def open_folders(
@@ -39,10 +40,14 @@ def open_folders(
         if name.endswith('_mask') and (short := name.removesuffix('_mask')) not in photos:
             labels[name] = labels.pop(short, [])
     pairs, problems = pair_up(sorted(photos.keys() | labels.keys()), photos, labels)
+    coding = _coding(listed, pairs, ignore, reduce_zero_label)
+    white = (
+        ', 255 read as a class' if len(listed.vocabulary) == 2 and not coding.ignores(255) else ''
+    )
     return Source(
-        f'{images} with {len(listed.vocabulary)} classes',
+        f'{images} with {len(listed.vocabulary)} classes{white}',
         listed.vocabulary,
-        _coding(listed, pairs, ignore, reduce_zero_label),
+        coding,
         pairs,
         problems,
         'A photo a.jpg needs one mask, a.png or a_mask.png. `hyro check_data` lists all faults.',
@@ -53,17 +58,26 @@ def _coding(
     listed: ClassList, pairs: Sequence[Pair], ignore: Sequence[int | str], reduce_zero_label: bool
 ) -> LabelCoding:
     names = listed.vocabulary.names
+    ignore = [ignore] if isinstance(ignore, int | str) else ignore
     ignored_ids = [int(value) for value in ignore if str(value).isdigit()]
+    if max(ignored_ids, default=0) > IGNORE_INDEX:
+        raise InputError(f'The id to ignore, {max(ignored_ids)}, is above {IGNORE_INDEX}.')
     ignored_colours = [parse_colour(value) for value in ignore if not str(value).isdigit()]
-    if reduce_zero_label and (listed.ids or names[0].lower() == 'background'):
-        cause = 'gives its own ids' if listed.ids else 'starts with "background", which is id 0'
+    if reduce_zero_label and (listed.ids or names[0].lower().strip('_') in _NAMES_OF_ZERO):
+        cause = 'gives its own ids' if listed.ids else f'starts with "{names[0]}", which is id 0'
         raise InputError(
             f'reduce_zero_label ignores id 0 and shifts the rest, but the class list {cause}. '
             'Leave reduce_zero_label out, or change the list.'
         )
     ids: Sequence[int] = listed.ids or range(reduce_zero_label, len(names) + reduce_zero_label)
-    if len(names) <= 2 and not (listed.ids or reduce_zero_label or 255 in ignored_ids):
-        ids = _black_and_white(pairs, len(names)) or ids
+    if len(ids) <= 2 and 255 not in (*ids, *ignored_ids) and _black_and_white(pairs):
+        if len(ids) == 1 or 0 not in ids:
+            raise InputError(
+                f'The masks in {pairs[0].mask.parent} hold only 0 and 255, so no class would be '
+                'found. List the background, then the class that 255 marks, without '
+                'reduce_zero_label. If 255 marks unlabelled pixels, pass --ignore 255.'
+            )
+        ids = [255 if id_ else 0 for id_ in ids]
 
     # Where ids go past 255, it is no ignore value unless the user says so.
     usual = [0, IGNORE_INDEX, *([255] if max(ids) < 255 else [])]
@@ -80,25 +94,22 @@ def _coding(
         [r << 16 | g << 8 | b for r, g, b in group]
         for group in (listed.vocabulary.colours, ignored_colours)
     )
-    by_colour = {**numbered(colours), **dict.fromkeys(skipped, IGNORE_INDEX)}
-    return LabelCoding(meanings, advice, by_colour)
+    by_colour = {colour: meanings[id_] for colour, id_ in zip(colours, ids, strict=False)}
+    return LabelCoding(meanings, advice, {**by_colour, **dict.fromkeys(skipped, IGNORE_INDEX)})
 
 
-def _black_and_white(pairs: Sequence[Pair], count: int) -> tuple[int, int] | None:
-    """The ids 0 and 255, where a short list's masks use 255 for a class and never use 1."""
+def _black_and_white(pairs: Sequence[Pair]) -> bool:
+    """Whether the masks hold 255, and nothing else but 0. Then 255 marks a class."""
     seen: set[int] = set()
-    for pair in spread(pairs, _MASKS_TO_INSPECT):
+    sample = spread(pairs, _MASKS_TO_INSPECT)
+    for count, pair in enumerate([*sample, *pairs]):
+        if seen - {0, 255} or (count >= len(sample) and 255 in seen):
+            break
         try:
             ids, _, palette_greys = read_mask(pair.mask)
         except InputError:
             continue  # It is reported when its turn comes.
-        if ids is not None:
-            seen.update(np.unique(ids if palette_greys is None else palette_greys[ids]).tolist())
-    if 255 not in seen or seen - {0, 255}:
-        return None
-    if count == 1:
-        raise InputError(
-            f'The masks in {pairs[0].mask.parent} hold 0 and 255, and there is one class. List '
-            'the background before it, or pass --ignore 255 if that marks unlabelled pixels.'
-        )
-    return 0, 255
+        if ids is None:
+            return False
+        seen.update(np.unique(ids if palette_greys is None else palette_greys[ids]).tolist())
+    return 255 in seen and seen <= {0, 255}

@@ -69,8 +69,9 @@ def test_colour_masks_go_through_the_declared_palette(tmp_path, mask):
         with_palette([0, 1], [BLACK, (255, 255, 255)]),
     ],
 )
-def test_black_and_white_masks_are_two_classes(tmp_path, mask):
-    assert labels_of(tmp_path, TWO, mask) == [0, 1]
+@pytest.mark.parametrize('classes', [TWO, '0,background\n1,cat'])
+def test_black_and_white_masks_are_two_classes(tmp_path, classes, mask):
+    assert labels_of(tmp_path, classes, mask) == [0, 1]
 
 
 @pytest.mark.parametrize(
@@ -96,7 +97,10 @@ def test_what_ids_mean(tmp_path, classes, values, options, expected):
 @pytest.mark.parametrize(
     ('classes', 'values', 'options', 'message'),
     [
-        ('cat', [0, 255], {}, 'hold 0 and 255, and there is one class'),
+        ('cat', [0, 255], {}, 'hold only 0 and 255'),
+        ('cat', [0, 255], dict(reduce_zero_label=True), 'hold only 0 and 255'),
+        ('__background__\ncat', [0, 1], dict(reduce_zero_label=True), 'starts with "__back'),
+        (THREE, [0], dict(ignore=70000), '70000, is above'),
         (THREE, [0, 1], dict(reduce_zero_label=True), 'starts with "background"'),
         ('cat\ndog', [0, 1, 2], {}, r'a\.png has the id 2.*--reduce-zero-label'),
         (THREE, [0, 181], {}, r"a\.png has the id 181.*COCO's, give the list an id column"),
@@ -125,6 +129,19 @@ def test_what_has_no_one_reading_is_an_error(tmp_path, classes, values, options,
 )
 def test_file_names(tmp_path, photo, mask):
     assert labels_of(tmp_path / 'Données', THREE, picture([2, 1]), photo, mask) == [2, 1]
+
+
+def test_indices_do_not_overrule_declared_colours(tmp_path):
+    with pytest.raises(InputError, match='no class has the colour #e0e0c0'):
+        labels_of(tmp_path, COLOURS, with_palette([0, 1, 2], [GREEN, VOID, BLACK]))
+
+
+def test_an_ignored_id_is_ignored_in_colour_too(tmp_path):
+    assert labels_of(tmp_path, COLOURS, picture([BLACK, RED]), ignore=0) == [X, 1]
+
+
+def test_a_black_and_white_palette_is_decoration(tmp_path):
+    assert labels_of(tmp_path, THREE, with_palette([0, 1], [BLACK, (255, 255, 255)])) == [0, 1]
 
 
 def test_two_photos_of_one_name(tmp_path):
