@@ -44,5 +44,5 @@ optim_wrapper = dict(
     optimizer=dict(lr=1e-3),
     # Slow text keeps MiniLM's sense of the words that training never shows.
     paramwise_cfg=dict(custom_keys=dict(text_neck=dict(lr_mult=0.1))))
-train_cfg = dict(max_iters=1000)
+train_cfg = dict(max_iters=1000, val_begin=1001)  # no validation, which takes minutes on a CPU
 default_hooks = dict(checkpoint=dict(interval=250))

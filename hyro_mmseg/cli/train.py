@@ -12,7 +12,7 @@ from mmengine.runner import Runner
 from hyro_mmseg.checkpoints import ModelFile, find_model
 from hyro_mmseg.checkpoints.model_file import plain
 from hyro_mmseg.cli import config_options, data_options
-from hyro_mmseg.datasets import read_class_list
+from hyro_mmseg.datasets import open_source
 from hyro_mmseg.engine import NewPartsHook
 from hyro_mmseg.errors import InputError
 
@@ -72,12 +72,15 @@ def _start_from(config: Config, path: Path) -> list[str]:
     model.update({part: recipe[part] for part in new_parts})
 
     wanted, present = (
-        any(source['backbone'].get(key) for key in ('image_adapter', 'text_adapter'))
+        plain([source['backbone'].get(key) for key in ('image_adapter', 'text_adapter')])
         for source in (recipe, model)
     )
-    if wanted and not present:
-        raise InputError(f'The config trains adapters, and {path} has none. Use one with necks.')
-    if present and not wanted:
+    if any(wanted) and wanted != present:
+        raise InputError(
+            f'The config trains adapters, and {path} has {"others" if any(present) else "none"}. '
+            'Use the config that it was trained with, or one with necks.'
+        )
+    if any(present) and not any(wanted):
         model['frozen'].append('backbone')  # The config has no learning rate meant for them.
     config.model, config.load_from = model, str(path)
     return new_parts
@@ -90,9 +93,12 @@ def _use_own_data(config: Config, args: argparse.Namespace) -> None:
     if not own:
         return
     config.train_dataloader.dataset = data_options.relocated(config.train_dataloader.dataset, **own)
-    config.model.vocabulary = plain(asdict(read_class_list(args.classes).vocabulary))
+    source = open_source(**own)
+    config.model.vocabulary = plain(asdict(source.vocabulary))
     if args.val_images:
         held_out = {**own, 'images': args.val_images, 'masks': args.val_masks}
+        if source.coding.ignores(255):  # A few masks alone could suggest otherwise.
+            held_out['ignore'] = [*args.ignore, 255]
         for loader in ('val_dataloader', 'test_dataloader'):
             config[loader].dataset = data_options.relocated(config[loader].dataset, **held_out)
         config.train_cfg.val_begin = 1  # so that even a short run ends with a score

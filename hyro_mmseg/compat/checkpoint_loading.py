@@ -68,5 +68,4 @@ def load_from_local(filename: str | Path, map_location: Any = 'cpu') -> Any:
 
 
 def install() -> None:
-    if torch.__version__ >= '2.6':
-        CheckpointLoader.register_scheme('', load_from_local, force=True)
+    CheckpointLoader.register_scheme('', load_from_local, force=True)

@@ -40,6 +40,7 @@ class StartupHook(Hook):
                 'Add --cfg-options load_from=/path/to/checkpoint.pth.'
             )
         self._log_model(runner)
+        runner.logger.info(f'Loss: {type(model.decode_head.loss_decode).__name__}')
         for group in runner.optim_wrapper.optimizer.param_groups:
             runner.logger.info(
                 f'Optimiser group {group.get("part", "")}: '

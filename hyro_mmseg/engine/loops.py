@@ -1,5 +1,6 @@
 """The training loop."""
 
+import warnings
 from typing import Any
 
 from mmengine.runner import IterBasedTrainLoop, Runner
@@ -22,3 +23,24 @@ class TotalBatchTrainLoop(IterBasedTrainLoop):
                 )
             dataloader = {**dataloader, 'batch_size': total // processes}
         super().__init__(runner, dataloader, **kwargs)
+
+    def run(self) -> Any:
+        # After a resume, the message hub still holds the length of the run that was saved.
+        if self.iter and self.runner.message_hub.get_info('max_iters') != self.max_iters:
+            self._replay_schedule()
+        return super().run()
+
+    def _replay_schedule(self) -> None:
+        """Fit the schedule to a new ``max_iters``. The saved one would end, at a rate near 0."""
+        runner = self.runner
+        if not runner.param_schedulers:
+            return
+        for group in runner.optim_wrapper.param_groups:
+            group['lr'] = group['initial_lr']
+        runner.param_schedulers = runner.build_param_scheduler(runner.cfg.param_scheduler)
+        with warnings.catch_warnings():
+            warnings.simplefilter('ignore')  # of steps without an optimiser's step between them
+            for _ in range(self.iter):
+                for scheduler in runner.param_schedulers:
+                    scheduler.step()
+        runner.logger.info(f'The learning rate now follows a run of {self.max_iters:,} steps')

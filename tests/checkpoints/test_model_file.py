@@ -144,3 +144,12 @@ def test_training_starts_from_a_model_file(tmp_path, data_root, towers, source, 
     assert_close({key: end[key] for key in start}, start, rtol=0, atol=1e-3)
     moved = {k for k in end if k not in start or not torch.equal(start[k], end[k])}
     assert {key.partition('.')[0] for key in moved} == trained
+
+
+@pytest.mark.parametrize(
+    ('source', 'message'), [(MAIN, 'none'), ('catseg_vit-b16_coco-stuff', 'other')]
+)
+def test_a_config_cannot_change_a_files_adapters(tmp_path, data_root, capsys, source, message):
+    _, path = exported(tmp_path, tiny_config(source))
+    assert main(['train', tiny_run(tmp_path, data_root, ADAPTER), '--start-from', path]) == 1
+    assert f'model.safetensors has {message}' in capsys.readouterr().err

@@ -71,6 +71,17 @@ def test_resuming_goes_on_from_the_last_checkpoint_even_in_a_moved_folder(traine
     assert {int(state['step']) for state in resumed['optimizer']['state'].values()} == {12}
 
 
+def test_resuming_with_more_steps_stretches_the_schedule(trained, tmp_path):
+    config, _, checkpoint = trained
+    (tmp_path / 'last_checkpoint').write_text(checkpoint)
+    options = ['--cfg-options', 'train_cfg.max_iters=16', 'train_cfg.val_begin=99']
+    assert main(['train', config, '--work-dir', str(tmp_path), '--resume', *options]) == 0
+    history = load_from_local(tmp_path / 'iter_16.pth')['message_hub']['log_scalars']['train/lr']
+    rates, _ = history.data
+    expected = rates[0] * (1 + np.cos(np.pi * np.arange(12, 16) / 16)) / 2
+    np.testing.assert_allclose(rates[12:], expected)
+
+
 def test_several_benchmarks_with_pictures(trained, tmp_path):
     config, _, checkpoint = trained
     folders = ['--work-dir', tmp_path, '--out', tmp_path / 'out', '--show-dir', tmp_path / 'show']

@@ -61,6 +61,11 @@ def test_any_number_of_classes_runs_and_every_parameter_gets_a_gradient(classes)
     assert all(p.grad.isfinite().all() for p in head.parameters())
 
 
+def test_training_on_more_classes_than_are_kept_warns():
+    with pytest.warns(UserWarning, match='absent_classes'):
+        build(max_classes=3)(*inputs())
+
+
 def test_each_view_keeps_its_own_best_classes():
     head = build(max_classes=3).eval()
     features, text = inputs(batch=4)

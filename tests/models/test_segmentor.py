@@ -43,6 +43,14 @@ def test_a_bare_image_gets_the_default_vocabulary():
     assert_close(result.pred_sem_seg.data, torch.zeros(1, 21, 34, dtype=torch.long))
 
 
+@pytest.mark.parametrize('step', ['val_step', 'test_step'])
+def test_a_test_batch_may_mix_sizes(step):
+    images = [torch.zeros(3, 20, 30), torch.zeros(3, 33, 21)]
+    data = {'inputs': images, 'data_samples': [sample_of(PETS), sample_of(LAND)]}
+    results = getattr(tiny_model().eval(), step)(data)
+    assert [result.pred_sem_seg.shape for result in results] == [(20, 30), (33, 21)]
+
+
 def test_scores_follow_the_loss():
     assert [tiny_model(name).protocol.activation for name in (MAIN, ADAPTER)] == [
         'softmax',

@@ -8,7 +8,7 @@ optim_wrapper = dict(
 param_scheduler = [dict(type='CosineAnnealingLR', eta_min=0.0, by_epoch=False)]
 
 # val_begin spares a short trial the validation that MMEngine runs after the last step.
-train_cfg = dict(type='TotalBatchTrainLoop', max_iters=80000, val_begin=20000, val_interval=20000)
+train_cfg = dict(type='TotalBatchTrainLoop', max_iters=80000, val_begin=100, val_interval=20000)
 val_cfg = dict(type='ValLoop')
 test_cfg = dict(type='TestLoop')
 

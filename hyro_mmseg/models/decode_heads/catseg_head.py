@@ -1,5 +1,6 @@
 """CAT-Seg's decoder (Cho et al., CVPR 2024): embed the cost volume, aggregate it, upsample it."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -111,6 +112,12 @@ class CATSegHead(OpenVocabHead):
     def forward(self, features: Sequence[Tensor], text: Tensor) -> Tensor:
         if (widths := [x.shape[1] for x in features]) != self.in_channels:
             raise InputError(f'CATSegHead has in_channels={self.in_channels}, but got {widths}.')
+        if self.training and len(text) > self.max_classes:
+            warnings.warn(
+                f'Of {len(text)} classes, the head keeps {self.max_classes} and may drop a true '
+                'one, which then cannot be learned. Set model.train_cfg.absent_classes.',
+                stacklevel=1,
+            )
         *taps, dense = features
         cost = cost_volume(dense, text)
         image_guidance = self.image_guidance(dense).relu().permute(0, 2, 3, 1)

@@ -169,6 +169,15 @@ class OpenVocabSegmentor(BaseSegmentor):
                 sample.seg_logits = PixelData(data=scores)
         return samples
 
+    def test_step(self, data: dict) -> list[SegDataSample]:
+        """Take a batch image by image, since MMSeg's preprocessor wants them all of one size."""
+        results = []
+        for i in range(len(data['inputs'])):
+            results += super().test_step({key: values[i : i + 1] for key, values in data.items()})
+        return results
+
+    val_step = test_step
+
     def _forward(
         self, inputs: Tensor, data_samples: Sequence[SegDataSample] | None = None
     ) -> Tensor:
