@@ -173,7 +173,8 @@ class OpenVocabSegmentor(BaseSegmentor):
         """Take a batch image by image, since MMSeg's preprocessor wants them all of one size."""
         results = []
         for i in range(len(data['inputs'])):
-            results += super().test_step({key: values[i : i + 1] for key, values in data.items()})
+            one = {key: items[i : i + 1] for key, items in data.items() if items is not None}
+            results += super().test_step(one)
         return results
 
     val_step = test_step
