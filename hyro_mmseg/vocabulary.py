@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from hyro_mmseg.errors import InputError
+from hyro_mmseg.limits import MAX_CLASSES, check_class_count, check_name_lengths
 from hyro_mmseg.palette import colours_of
 
 IGNORE_INDEX = 65535
@@ -49,8 +50,9 @@ class Vocabulary:
         for field in ('names', 'prompts', 'votes'):
             object.__setattr__(self, field, _as_tuple(getattr(self, field)))
         object.__setattr__(self, 'colours', tuple(map(tuple, self.colours)))
-        if not 0 < len(self.names) <= IGNORE_INDEX:
-            raise InputError(f'A vocabulary has 1 to {IGNORE_INDEX} classes, not {len(self)}.')
+        if not self.names:
+            raise InputError(f'A vocabulary has 1 to {MAX_CLASSES:,} classes, not 0.')
+        check_class_count(len(self.names), len(self.prompts))
         for index, name in enumerate(self.names):
             if not _is_text(name):
                 raise InputError(f'Class {index} has no name: got {name!r}.')
@@ -59,6 +61,7 @@ class Vocabulary:
         for prompt, vote in zip(self.prompts, self.votes, strict=True):
             if not _is_text(prompt):
                 raise InputError(f'Class {self.names[vote]!r} has an empty prompt.')
+        check_name_lengths((*self.names, *self.prompts))
         if self.colours and len(self.colours) != len(self):
             raise InputError(f'There are {len(self.colours)} colours for {len(self)} classes.')
 
@@ -81,6 +84,7 @@ class Vocabulary:
         ``', '``, so that ``building, edifice`` asks for ``building``.
         """
         names, prompts = _as_tuple(names), prompts or {}
+        check_class_count(len(names))
         if unknown := sorted(set(prompts) - set(names)):
             raise InputError(f'There are prompts for {unknown[0]!r}, which is not a class.')
         pairs = [

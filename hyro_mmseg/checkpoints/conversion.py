@@ -13,6 +13,7 @@ from hyro_mmseg.checkpoints.released_keys import convert_released, rename
 from hyro_mmseg.checkpoints.releases import RELEASES
 from hyro_mmseg.compat.checkpoint_loading import load_from_local
 from hyro_mmseg.compat.config_paths import configs_dir
+from hyro_mmseg.datasets.configs import training_prompts
 from hyro_mmseg.errors import InputError
 from hyro_mmseg.models.weights import describe_mismatch
 
@@ -42,7 +43,12 @@ def convert(released: str | Path, destination: str | Path) -> ModelFile:
         raise InputError(f'{released} looks like {name}, but does not fit it: {mismatch}.')
     release = next((release for release in RELEASES.values() if release.config == name), None)
     published = {'title': release.title, 'scores': release.scores} if release else None
-    file = ModelFile(plain(config.model), plain(config.test_pipeline), published=published)
+    file = ModelFile(
+        plain(config.model),
+        plain(config.test_pipeline),
+        published=published,
+        trained_on=training_prompts(config),
+    )
     file.write(destination, {key: tensor.float() for key, tensor in state.items()})
     return file
 

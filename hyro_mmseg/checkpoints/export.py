@@ -7,6 +7,7 @@ from mmengine.runner import load_checkpoint
 from mmseg.registry import MODELS
 
 from hyro_mmseg.checkpoints.model_file import ModelFile, checked_destination, plain
+from hyro_mmseg.datasets.configs import training_prompts
 from hyro_mmseg.models.weights import digest_of
 
 
@@ -33,6 +34,7 @@ def export(config: Config, checkpoint: str | Path, destination: str | Path) -> M
         for key in backbone.keys() & {'pretrained', 'image_model', 'text_model'}:
             if (local := Path(backbone[key]).expanduser()).exists():
                 backbone[key] = str(local.resolve())
-    file = ModelFile(settings, plain(config.test_dataloader.dataset.pipeline), digest)
+    pipeline = plain(config.test_dataloader.dataset.pipeline)
+    file = ModelFile(settings, pipeline, digest, trained_on=training_prompts(config))
     file.write(destination, tensors)
     return file

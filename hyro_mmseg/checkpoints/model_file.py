@@ -35,12 +35,14 @@ class ModelFile:
         test_pipeline: How an image is prepared.
         base_digest: The hash of those base weights, or ``None`` if the file holds them.
         published: For a released model, its ``title`` and its published ``scores``.
+        trained_on: The distinct prompts of the training data, if they are known.
     """
 
     model: dict
     test_pipeline: list
     base_digest: str | None = None
     published: dict | None = None
+    trained_on: list[str] | None = None
 
     @classmethod
     def read(cls, path: str | Path) -> 'ModelFile':

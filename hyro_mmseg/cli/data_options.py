@@ -1,11 +1,12 @@
 """The flags that say which data to use, and what they do to a config."""
 
 import argparse
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from mmengine.config import Config
 from mmseg.registry import DATASETS
 
+from hyro_mmseg.datasets.configs import leaf_datasets
 from hyro_mmseg.errors import InputError
 
 _LOADERS = ('train_dataloader', 'val_dataloader', 'test_dataloader')
@@ -50,17 +51,6 @@ def set_data_root(config: Config, data_root: str | None) -> None:
     for loader in _LOADERS if data_root else ():
         for dataset in leaf_datasets((config.get(loader) or {}).get('dataset')):
             dataset['data_root'] = data_root
-
-
-def leaf_datasets(dataset: Mapping | None) -> Iterator:
-    """The configs that read files, from inside any ``ConcatDataset`` or ``RepeatDataset``."""
-    if dataset is None:
-        return
-    inner = [dataset['dataset']] if 'dataset' in dataset else dataset.get('datasets')
-    if inner is None:
-        yield dataset
-    for child in inner or ():
-        yield from leaf_datasets(child)
 
 
 def require_files(dataset: Mapping) -> None:

@@ -1,5 +1,6 @@
 """Reading photos and label files."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from hyro_mmseg.errors import InputError, reason
+from hyro_mmseg.limits import MAX_PIXELS, check_image_size
 
 
 class Mask(NamedTuple):
@@ -26,14 +28,34 @@ class Mask(NamedTuple):
 
 
 @contextmanager
+def _decoding(source: object) -> Iterator[None]:
+    """Name the source in whatever Pillow raises. Each of its decoders has errors of its own."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter('ignore', Image.DecompressionBombWarning)  # Our limit applies.
+            yield
+    except InputError:
+        raise
+    except Image.DecompressionBombError as error:
+        raise InputError(
+            f'{source} has more pixels than the limit of {MAX_PIXELS:,}. '
+            'Shrink it, or cut it into tiles.'
+        ) from error
+    except Exception as error:
+        raise InputError(
+            f'{source} cannot be read as a picture: {reason(error)}. Replace or remove it.'
+        ) from error
+
+
+@contextmanager
 def _upright(path: str | Path) -> Iterator[Image.Image]:
     """The picture as a viewer shows it: turned by its EXIF orientation, if it has one."""
-    try:
-        with Image.open(path) as picture:
-            ImageOps.exif_transpose(picture, in_place=True)
-            yield picture
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(f'{path} cannot be read as a picture: {reason(error)}.') from error
+    with _decoding(path), Image.open(path) as picture:
+        if picture.format == 'EPS':  # Pillow would hand it to Ghostscript.
+            raise InputError(f'{path} is PostScript, which is a program. Save it as PNG.')
+        check_image_size(*picture.size, path)
+        ImageOps.exif_transpose(picture, in_place=True)
+        yield picture
 
 
 def _rgb(picture: Image.Image) -> np.ndarray:
@@ -41,12 +63,24 @@ def _rgb(picture: Image.Image) -> np.ndarray:
     return np.array((picture.convert('RGBA') if picture.mode == 'P' else picture).convert('RGB'))
 
 
+def _photo(picture: Image.Image) -> np.ndarray:
+    if picture.mode.startswith('I'):  # Pillow would clip 16-bit grey, not scale it.
+        picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+    return _rgb(picture)
+
+
 def read_image(path: str | Path) -> np.ndarray:
     """A photo in any mode as RGB uint8 ``(H, W, 3)``."""
     with _upright(path) as picture:
-        if picture.mode.startswith('I'):  # Pillow would clip 16-bit grey, not scale it.
-            picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
-        return _rgb(picture)
+        return _photo(picture)
+
+
+def rgb_of(picture: Image.Image) -> np.ndarray:
+    """``read_image`` for a picture that is already open, which is left as it is."""
+    source = getattr(picture, 'filename', None) or 'The picture'
+    check_image_size(*picture.size, source)
+    with _decoding(source):
+        return _photo(ImageOps.exif_transpose(picture))
 
 
 def read_mask(path: str | Path) -> Mask:
@@ -80,10 +114,14 @@ def read_ade_mask(path: str | Path) -> Mask:
 
 def read_mat_mask(path: str | Path) -> Mask:
     """One of PASCAL Context's MATLAB files."""
-    from scipy.io import loadmat
+    from scipy.io import loadmat, whosmat
 
     try:
-        values = loadmat(str(path))['LabelMap']
+        height, width = {name: shape for name, shape, _ in whosmat(str(path))}['LabelMap']
+        check_image_size(width, height, path)
+        values = loadmat(str(path), variable_names=['LabelMap'])['LabelMap']
+    except InputError:
+        raise
     except Exception as error:  # SciPy has an error type for each way that a file can be damaged.
         raise InputError(f'{path} holds no readable LabelMap: {reason(error)}.') from error
     return Mask(_ids(values, path))

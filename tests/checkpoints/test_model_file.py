@@ -11,7 +11,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
-from hyro_mmseg import InputError
+from hyro_mmseg import InputError, Vocabulary
 from hyro_mmseg.checkpoints import ModelFile, export
 from hyro_mmseg.cli import main
 from hyro_mmseg.compat.checkpoint_loading import load_from_local
@@ -72,6 +72,17 @@ def test_base_weights_that_no_name_brings_back_are_written(tmp_path, named):
     file = export(config, tmp_path / 'a.pth', tmp_path / 'a.safetensors')
     assert file.model['backbone']['pretrained'] is None
     assert_close(reloaded(tmp_path / 'a.safetensors').state_dict(), state, rtol=0, atol=0)
+
+
+def test_the_training_prompts_are_recorded_without_the_data(tmp_path):
+    config = tiny_config()
+    config.model.vocabulary = dict(names=['pet'], prompts=['cat', 'axolotl'], votes=[0, 0])
+    voc = dict(type='RepeatDataset', times=2, dataset=dict(benchmark='voc20'))
+    own = dict(images='gone', masks='gone', classes='gone.txt')
+    config.train_dataloader.dataset = dict(type='ConcatDataset', datasets=[voc, own])
+    _, path = exported(tmp_path, config)
+    assert ModelFile.read(path).trained_on == [*Vocabulary.of('voc20').prompts, 'axolotl']
+    assert ModelFile.read(VERSION_1).trained_on is None
 
 
 def test_format_version_1_still_opens_and_predicts_the_same():

@@ -1,0 +1,46 @@
+"""The largest inputs that are accepted. Each is checked before its memory is taken."""
+
+from collections.abc import Iterable
+
+from hyro_mmseg.errors import InputError
+
+MAX_PIXELS = 160_000_000
+MAX_CLASSES = 10_000
+MAX_PROMPTS = 20_000
+MAX_NAME_LENGTH = 1000
+"""In characters, of a class name or a prompt."""
+
+MAX_TABLE_BYTES = 2_000_000
+"""Of a class list in text or CSV."""
+
+MAX_JSON_BYTES = 64_000_000
+"""Of a class list in JSON, which may be a whole file of COCO annotations."""
+
+
+def check_image_size(width: int, height: int, source: object) -> None:
+    """Refuse a picture without pixels, or with too many. ``source`` names it in the message."""
+    if min(width, height) < 1:
+        raise InputError(f'{source} is {width} x {height} pixels, so it is empty.')
+    if int(width) * int(height) > MAX_PIXELS:
+        raise InputError(
+            f'{source} is {width:,} x {height:,} pixels, and the limit is {MAX_PIXELS:,} in all. '
+            'Shrink it, or cut it into tiles.'
+        )
+
+
+def check_class_count(classes: int, prompts: int = 0) -> None:
+    for count, limit, what in (
+        (classes, MAX_CLASSES, 'classes'),
+        (prompts, MAX_PROMPTS, 'prompts'),
+    ):
+        if count > limit:
+            raise InputError(f'There are {count:,} {what}, and the limit is {limit:,}. Use fewer.')
+
+
+def check_name_lengths(names: Iterable[str]) -> None:
+    for name in names:
+        if len(name) > MAX_NAME_LENGTH:
+            raise InputError(
+                f'The name {name[:40]!r}... has {len(name):,} characters, and the limit is '
+                f'{MAX_NAME_LENGTH:,}. Shorten it.'
+            )
