@@ -8,6 +8,7 @@ from hyro_mmseg import compat
 
 # isort: split
 from hyro_mmseg import apis, checkpoints, datasets, engine, evaluation, models
+from hyro_mmseg.apis import Prediction, Predictor
 from hyro_mmseg.errors import InputError
 from hyro_mmseg.geometry import HyRoTransform
 from hyro_mmseg.models import (
@@ -30,6 +31,8 @@ __all__ = [
     'InputError',
     'OpenVocabSegmentor',
     'PairedBackbone',
+    'Prediction',
+    'Predictor',
     'Vocabulary',
     'apis',
     'checkpoints',

@@ -20,7 +20,7 @@ def test_it_trains_what_it_should_and_scores(name, tmp_path, data_root, towers):
     assert main(['train', config, '--cfg-options', f'load_from={tmp_path / "start.pth"}']) == 0
 
     checkpoint = tmp_path / 'work' / 'iter_2.pth'
-    trained = load_from_local(checkpoint)['state_dict']
+    trained = {**start.state_dict(), **load_from_local(checkpoint)['state_dict']}
     moved = {key for key, p in start.named_parameters() if not torch.equal(p, trained[key])}
     trainable = {key for key, p in start.named_parameters() if p.requires_grad}
     assert moved <= trainable

@@ -1,7 +1,15 @@
-"""Pictures and files made from predictions and from data sets."""
+"""The predictor, and the pictures and files made from predictions and from data sets."""
 
 from hyro_mmseg.apis.data_report import DataReport
 from hyro_mmseg.apis.drawing import draw_overlay
+from hyro_mmseg.apis.predictor import Prediction, Predictor
 from hyro_mmseg.apis.saving import SavePredictionsHook, save_labels
 
-__all__ = ['DataReport', 'SavePredictionsHook', 'draw_overlay', 'save_labels']
+__all__ = [
+    'DataReport',
+    'Prediction',
+    'Predictor',
+    'SavePredictionsHook',
+    'draw_overlay',
+    'save_labels',
+]

@@ -1,15 +1,13 @@
 """A photo with its labels painted over it."""
 
 import math
-from pathlib import Path
 
-import matplotlib
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
+from hyro_mmseg.apis.fonts import legible
 from hyro_mmseg.vocabulary import Vocabulary
 
-_FONT = Path(matplotlib.get_data_path(), 'fonts', 'ttf', 'DejaVuSans.ttf')
 _OPACITY = 0.55
 _LONGEST_NAME = 40
 
@@ -39,22 +37,19 @@ def draw_overlay(image: np.ndarray, labels: np.ndarray, vocabulary: Vocabulary) 
     return canvas
 
 
-def font_of(size: int) -> ImageFont.FreeTypeFont:
-    return ImageFont.truetype(_FONT, size)
-
-
 def _legend(entries: list[tuple[str, tuple]], height: int) -> Image.Image:
     """Swatches with names, in as many columns as it takes to stay within ``height``."""
     size = max(12, height // 32)
-    font, line = font_of(size), round(1.5 * size)
+    line = round(1.5 * size)
     names = [' '.join(name.split()) for name, _ in entries]
     names = [n if len(n) <= _LONGEST_NAME else n[: _LONGEST_NAME - 1] + '…' for n in names]
+    texts = [legible(name, size) for name in names]
     rows = max(1, (height - size) // line)
-    column = line + size + math.ceil(max(map(font.getlength, names), default=0))
+    column = line + size + math.ceil(max((font.getlength(t) for t, font in texts), default=0))
     legend = Image.new('RGB', (column * math.ceil(len(names) / rows), rows * line + size), 'white')
     draw = ImageDraw.Draw(legend)
-    for index, (name, (_, colour)) in enumerate(zip(names, entries, strict=True)):
+    for index, ((text, font), (_, colour)) in enumerate(zip(texts, entries, strict=True)):
         x, y = index // rows * column + size // 2, index % rows * line + size // 2
         draw.rectangle((x, y, x + size, y + size), colour)
-        draw.text((x + line, y + size / 2), name, 'black', font, anchor='lm')
+        draw.text((x + line, y + size / 2), text, 'black', font, anchor='lm')
     return legend

@@ -1,6 +1,6 @@
 """Writing a test run's predictions to disk."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +9,21 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 from mmseg.registry import HOOKS
 from mmseg.structures import SegDataSample
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from hyro_mmseg.apis.drawing import draw_overlay
 from hyro_mmseg.datasets.files import read_image
 
 
-def save_labels(labels: np.ndarray, num_classes: int, path: Path) -> None:
+def save_labels(
+    labels: np.ndarray, num_classes: int, path: Path, notes: Mapping[str, str] | None = None
+) -> None:
     """Write class indices as a grey PNG: of 8 bits if they stay below 255, else of 16."""
-    Image.fromarray(labels.astype(np.uint8 if num_classes <= 255 else np.uint16)).save(path)
+    info = PngImagePlugin.PngInfo()
+    for key, text in (notes or {}).items():
+        info.add_text(key, text)
+    ids = labels.astype(np.uint8 if num_classes <= 255 else np.uint16)
+    Image.fromarray(ids).save(path, pnginfo=info)
 
 
 @HOOKS.register_module()

@@ -8,14 +8,18 @@ from hyro_mmseg.checkpoints.releases import RELEASES
 from hyro_mmseg.errors import InputError
 from hyro_mmseg.hub import fetch
 
+STARTER = Path(__file__).parents[1] / 'starter' / f'starter{SUFFIX}'
+
 
 def find_model(model: str | Path) -> Path:
-    """The model file at a path, or that of a released model, downloaded and converted once."""
+    """The model file at a path, the starter's, or a released model's, converted once."""
+    if model == 'starter':
+        return STARTER
     if str(model).endswith(SUFFIX):
         return Path(model).expanduser()
     if model not in RELEASES:
         raise InputError(
-            f'{model} is neither a {SUFFIX} model file nor one of {", ".join(RELEASES)}. '
+            f'{model} is neither a {SUFFIX} model file nor one of starter, {", ".join(RELEASES)}. '
             'A config goes with its checkpoint; `hyro convert` reads a released .pth.'
         )
     from filelock import FileLock

@@ -6,12 +6,14 @@ import os
 import sys
 from collections.abc import Sequence
 
-from hyro_mmseg.cli import check_data, convert, export, test, train
+from hyro_mmseg.cli import benchmark, check_data, convert, export, predict, test, train
 from hyro_mmseg.errors import InputError
 
 _COMMANDS = {
+    'predict': predict,
     'train': train,
     'test': test,
+    'benchmark': benchmark,
     'export': export,
     'convert': convert,
     'check_data': check_data,

@@ -8,6 +8,7 @@ from mmengine.config import Config, DictAction
 from mmengine.registry import init_default_scope
 from mmengine.utils import import_modules_from_strings
 
+from hyro_mmseg.compat.config_paths import configs_dir
 from hyro_mmseg.errors import InputError, reason
 
 
@@ -37,9 +38,13 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def read_config(filename: str) -> Config:
+    """The config at a path, or the shipped one of that name."""
     path = Path(filename)
+    shipped = {config.stem: config for config in sorted(configs_dir().glob('hyro/*.py'))}
+    if not path.is_file():
+        path = shipped.get(filename.removesuffix('.py'), path)
     if not path.is_file() or path.suffix not in ('.py', '.json', '.yaml', '.yml'):
-        raise InputError(f'{path} is not a config file.')
+        raise InputError(f'{path} is not a config file. The shipped ones: {", ".join(shipped)}.')
     try:
         config = Config.fromfile(path)
     except Exception as error:  # A config is Python, and can raise anything.

@@ -8,10 +8,14 @@ from hyro_mmseg.compat import (  # noqa: E402
     checkpoint_loading,
     config_paths,
     cpu_distributed,
+    inferencer,
     mmcv_ops,
+    visualizer,
 )
 
 mmcv_ops.install()
 config_paths.install()
 checkpoint_loading.install()
 cpu_distributed.install()
+visualizer.install()
+inferencer.install()

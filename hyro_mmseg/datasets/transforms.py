@@ -15,6 +15,7 @@ from PIL import Image
 
 from hyro_mmseg.datasets.files import read_image
 from hyro_mmseg.errors import InputError
+from hyro_mmseg.limits import check_image_size
 
 
 def _shrink(array: np.ndarray, max_short_side: int | None, interpolation: int) -> np.ndarray:
@@ -28,10 +29,12 @@ def _shrink(array: np.ndarray, max_short_side: int | None, interpolation: int) -
 
 @TRANSFORMS.register_module()
 class LoadImage(BaseTransform):
-    """Load ``img_path`` upright. Unlike MMCV's loader, it names a damaged file."""
+    """Load ``img_path`` upright, unless ``img`` is there. It names a damaged file."""
 
     def transform(self, results: dict) -> dict:
-        image = np.ascontiguousarray(read_image(results['img_path'])[..., ::-1])
+        image = results.get('img')
+        if image is None:
+            image = np.ascontiguousarray(read_image(results['img_path'])[..., ::-1])
         results['file_shape'] = image.shape[:2]
         image = _shrink(image, results.get('max_short_side'), cv2.INTER_LINEAR)
         results.update(img=image, img_shape=image.shape[:2], ori_shape=image.shape[:2])
@@ -81,6 +84,9 @@ class ResizeShortSide(BaseTransform):
         if self.max_size and new.max() > self.max_size:
             new *= self.max_size / new.max()
         height, width = (max(1, int(side + 0.5)) for side in new)
+        check_image_size(
+            width, height, f'{results.get("img_path") or "The picture"}, once resized,'
+        )
 
         def resize(array: np.ndarray, how: Image.Resampling) -> np.ndarray:
             return np.array(Image.fromarray(array).resize((width, height), how))

@@ -6,8 +6,11 @@ from collections.abc import Callable, Sequence
 import torch.nn.functional as F
 from mmengine.model import BaseModule
 from torch import Tensor, nn
+from torch.nn.utils import parametrize
 
 from hyro_mmseg.errors import InputError
+
+PROMPTS_AT_ONCE = 256
 
 
 class FrozenBackbone(BaseModule, ABC):
@@ -17,12 +20,14 @@ class FrozenBackbone(BaseModule, ABC):
         mean, std: The RGB normalisation that the image tower was trained with, for 0..255.
         image_size: Side of the square that the image tower sees.
         source: Where the weights came from, for the log.
+        aligned: Whether the towers were trained together, and so agree on words that we never show.
     """
 
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
     image_size: int
     source: str
+    aligned = True
 
     @abstractmethod
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
@@ -31,6 +36,12 @@ class FrozenBackbone(BaseModule, ABC):
     @abstractmethod
     def encode_text(self, prompts: Sequence[str]) -> Tensor:
         """Embed whole sentences as ``(N, D)``, not normalised."""
+
+    def merge_adapters(self) -> None:
+        """Fold any adapters into the weights for good. The output stays; their cost goes."""
+        for module in [m for m in self.modules() if parametrize.is_parametrized(m)]:
+            for name in list(module.get_submodule('parametrizations')._modules):
+                parametrize.remove_parametrizations(module, name)
 
     def init_weights(self) -> None:
         """Nothing to do: the weights were loaded when the backbone was built."""

@@ -14,11 +14,15 @@ from torch.nn.utils import parametrize
 from torch.nn.utils.rnn import pad_sequence
 
 from hyro_mmseg.errors import InputError
-from hyro_mmseg.models.backbones.base import FrozenBackbone, checked_prompts, checked_taps, to_map
+from hyro_mmseg.models.backbones.base import (
+    PROMPTS_AT_ONCE,
+    FrozenBackbone,
+    checked_prompts,
+    checked_taps,
+    to_map,
+)
 from hyro_mmseg.models.backbones.clip_weights import find_weights, read_weights
 from hyro_mmseg.models.weights import describe_mismatch
-
-_PROMPTS_AT_ONCE = 256
 
 
 @MODELS.register_module()
@@ -94,16 +98,9 @@ class CLIPBackbone(FrozenBackbone):
 
     def encode_text(self, prompts: Sequence[str]) -> Tensor:
         rows = checked_prompts(prompts, _tokenize, self.clip.context_length)
-        starts = range(0, len(rows), _PROMPTS_AT_ONCE)
+        starts = range(0, len(rows), PROMPTS_AT_ONCE)
         with parametrize.cached():
-            return torch.cat([self._encode(rows[i : i + _PROMPTS_AT_ONCE]) for i in starts])
-
-    def merge_adapters(self) -> None:
-        """Fold the adapters into the weights for good. The output stays; their cost goes."""
-        for tower in (self.clip.visual.transformer, self.clip.transformer):
-            for block in tower.resblocks:
-                if parametrize.is_parametrized(block.attn):
-                    parametrize.remove_parametrizations(block.attn, 'in_proj_weight')
+            return torch.cat([self._encode(rows[i : i + PROMPTS_AT_ONCE]) for i in starts])
 
     def _positions(self) -> Tensor:
         """Position embeddings for our grid. Unlike open_clip, the authors do not antialias."""

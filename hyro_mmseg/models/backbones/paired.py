@@ -4,12 +4,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
 from mmseg.registry import MODELS
 from torch import Tensor
 
 from hyro_mmseg.errors import InputError, first_few, reason
 from hyro_mmseg.hub import fetch
-from hyro_mmseg.models.backbones.base import FrozenBackbone, checked_prompts, checked_taps, to_map
+from hyro_mmseg.models.backbones.base import (
+    PROMPTS_AT_ONCE,
+    FrozenBackbone,
+    checked_prompts,
+    checked_taps,
+    to_map,
+)
 
 
 @MODELS.register_module()
@@ -25,6 +32,7 @@ class PairedBackbone(FrozenBackbone):
 
     mean = (123.675, 116.28, 103.53)
     std = (58.395, 57.12, 57.375)
+    aligned = False
 
     def __init__(
         self,
@@ -63,6 +71,10 @@ class PairedBackbone(FrozenBackbone):
     def encode_text(self, prompts: Sequence[str]) -> Tensor:
         limit = self.text_tower.config.max_position_embeddings
         rows = checked_prompts(prompts, self.tokenizer.encode, limit)
+        starts = range(0, len(rows), PROMPTS_AT_ONCE)
+        return torch.cat([self._encode(rows[i : i + PROMPTS_AT_ONCE]) for i in starts])
+
+    def _encode(self, rows: list[list[int]]) -> Tensor:
         batch = self.tokenizer.pad({'input_ids': rows}, return_tensors='pt')
         batch = batch.to(self.text_tower.device)
         tokens = self.text_tower(**batch).last_hidden_state

@@ -1,7 +1,7 @@
 """The segmentor: where backbone, necks and head meet."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from torch import Tensor
 from hyro_mmseg.errors import InputError
 from hyro_mmseg.models.segmentors.caches import OutputCache, fingerprint
 from hyro_mmseg.models.segmentors.protocol import Protocol
+from hyro_mmseg.models.segmentors.shortlist import shortlist
 from hyro_mmseg.models.segmentors.targets import Target
 from hyro_mmseg.models.weights import BASE_DIGEST, describe_mismatch, digest_of
 from hyro_mmseg.vocabulary import IGNORE_INDEX, Vocabulary
@@ -31,7 +32,8 @@ class OpenVocabSegmentor(BaseSegmentor):
         neck, text_neck: Configs of necks for the image levels and for the text embeddings.
         auxiliary_head: Config of a head that only adds a loss, always over all classes.
         vocabulary: For samples that bring none, in any form that ``Vocabulary.of`` reads.
-        template: The sentence that a prompt is put into, at ``{}``.
+        template: The sentence that a prompt is put into, at ``{}``. Of several, the embeddings
+            are averaged.
         frozen: Names of the parts above that are not to be trained.
         ignore_index: The label of an ignored pixel. MMSeg's own data sets use 255.
         train_cfg: ``absent_classes=n`` shows the decode head only each picture's own classes and
@@ -49,7 +51,7 @@ class OpenVocabSegmentor(BaseSegmentor):
         text_neck: Mapping | None = None,
         auxiliary_head: Mapping | None = None,
         vocabulary: Vocabulary | str | Sequence[str] | Mapping = 'coco-stuff',
-        template: str = 'A photo of a {} in the scene',
+        template: str | Sequence[str] = 'A photo of a {} in the scene',
         frozen: Sequence[str] = (),
         ignore_index: int = IGNORE_INDEX,
         train_cfg: Mapping | None = None,
@@ -60,8 +62,7 @@ class OpenVocabSegmentor(BaseSegmentor):
     ) -> None:
         if pretrained is not None:
             raise InputError('Name base weights in model.backbone, and trained ones in load_from.')
-        if '{}' not in template:
-            raise InputError(f'The template {template!r} has no {{}} for the class name.')
+        _checked_templates(template)
         towers = MODELS.build(backbone)
         super().__init__(_preprocessor(towers, ignore_index, data_preprocessor or {}), init_cfg)
         self.backbone = towers
@@ -69,7 +70,7 @@ class OpenVocabSegmentor(BaseSegmentor):
         self.text_neck = MODELS.build(text_neck) if text_neck else None
         self.decode_head = MODELS.build(decode_head)
         self.auxiliary_head = MODELS.build(auxiliary_head) if auxiliary_head else None
-        self.vocabulary = Vocabulary.of(vocabulary)
+        self.vocabulary = vocabulary
         self.template, self.ignore_index = template, ignore_index
 
         self._base_names = {n for n, p in towers.named_parameters() if not p.requires_grad}
@@ -98,6 +99,25 @@ class OpenVocabSegmentor(BaseSegmentor):
         )
 
     @property
+    def vocabulary(self) -> Vocabulary:
+        return self._vocabulary
+
+    @vocabulary.setter
+    def vocabulary(self, value: Vocabulary | str | Sequence[str] | Mapping) -> None:
+        self._vocabulary = Vocabulary.of(value)
+
+    @property
+    def dataset_meta(self) -> dict:
+        """The names and colours that MMSeg draws with: those of the vocabulary in use."""
+        return {'classes': self.vocabulary.names, 'palette': self.vocabulary.palette}
+
+    @dataset_meta.setter
+    def dataset_meta(self, meta: Mapping) -> None:
+        # MMSeg assigns the checkpoint's training classes, whatever the model is asked now.
+        if tuple(meta.get('classes') or ()) == self.vocabulary.names and meta.get('palette'):
+            self.vocabulary = replace(self.vocabulary, colours=meta['palette'])
+
+    @property
     def base_weights(self) -> dict[str, Tensor]:
         """The pretrained part of the state dict, which a checkpoint may leave out."""
         parameters = self.backbone.named_parameters()
@@ -119,10 +139,19 @@ class OpenVocabSegmentor(BaseSegmentor):
             features = self.backbone(inputs)
         return features if self.neck is None else self.neck(features)
 
-    def extract_text(self, vocabulary: Vocabulary) -> Tensor:
+    def extract_text(
+        self, vocabulary: Vocabulary, template: str | Sequence[str] | None = None
+    ) -> Tensor:
         """The necked embeddings ``(prompts, D)``, not normalised."""
-        sentences = tuple(self.template.replace('{}', prompt) for prompt in vocabulary.prompts)
-        text = self._text_cache.get(sentences, lambda: (self.backbone.encode_text(sentences),))
+        templates = _checked_templates(template or self.template)
+        sentences = tuple(t.replace('{}', p) for t in templates for p in vocabulary.prompts)
+
+        def embed() -> tuple[Tensor]:
+            return (
+                self.backbone.encode_text(sentences).unflatten(0, (len(templates), -1)).mean(0),
+            )
+
+        text = self._text_cache.get((len(templates), sentences), embed)
         return text[0] if self.text_neck is None else self.text_neck(text)[0]
 
     def encode_decode(self, inputs: Tensor, vocabulary: Vocabulary | None = None) -> Tensor:
@@ -138,7 +167,9 @@ class OpenVocabSegmentor(BaseSegmentor):
         losses: dict[str, list[Tensor]] = {}
         for levels, sample, vocabulary in zip(images, data_samples, vocabularies, strict=True):
             whole = Target.of(sample, vocabulary, self.ignore_index)
-            some = whole.sample_classes(self.absent_classes) if self.absent_classes else whole
+            some = whole
+            if self.absent_classes:
+                some = whole.sample_classes(self.absent_classes, sample.get('seed'))
             for name, head, target in (
                 ('decode', self.decode_head, some),
                 ('aux', self.auxiliary_head, whole),
@@ -153,15 +184,24 @@ class OpenVocabSegmentor(BaseSegmentor):
     def predict(
         self, inputs: Tensor, data_samples: Sequence[SegDataSample] | None = None
     ) -> list[SegDataSample]:
-        """Give each sample ``pred_sem_seg`` at its ``ori_shape``, and the ``vocabulary`` used."""
+        """Give each sample ``pred_sem_seg`` at its ``ori_shape``, and the ``vocabulary`` used.
+
+        A sample may bring its own ``vocabulary``, ``template`` and ``protocol``.
+        """
         samples = list(data_samples or (SegDataSample() for _ in inputs))
         for image, sample in zip(inputs, samples, strict=True):
             _, right, _, bottom = sample.get('img_padding_size', (0, 0, 0, 0))
             image = image[:, : image.shape[1] - bottom, : image.shape[2] - right]
-            vocabulary = self._vocabulary_of(sample)
-            logits = self.encode_decode(self.protocol.views(image), vocabulary)
+            vocabulary, protocol = (
+                self._vocabulary_of(sample),
+                sample.get('protocol', self.protocol),
+            )
+            features = self.extract_feat(protocol.views(image))
+            text = self.extract_text(vocabulary, sample.get('template'))
+            asked = shortlist(features[-1], text, vocabulary, protocol.shortlist)
+            logits = self.decode_head(features, text[asked])
             size = tuple(sample.get('ori_shape', image.shape[1:]))
-            labels, scores = self.protocol.decide(logits, vocabulary, size)
+            labels, scores = protocol.decide(logits, vocabulary, size, asked)
             if 'vocabulary' not in sample:
                 sample.set_metainfo({'vocabulary': vocabulary})
             sample.pred_sem_seg = PixelData(data=labels[None])
@@ -199,6 +239,8 @@ class OpenVocabSegmentor(BaseSegmentor):
                 f'The model was trained on other base weights than {self.backbone.source}. '
                 'Name the right ones in model.backbone with --cfg-options.'
             )
+        for name, weight in self.base_weights.items():  # or MMEngine would list them as missing
+            state_dict.setdefault(prefix + name, weight)
         super()._load_from_state_dict(state_dict, prefix, *args)
 
     @property
@@ -219,6 +261,14 @@ def _known(name: str, settings: Mapping | None, keys: list[str]) -> dict:
     if unknown := sorted(set(settings or ()) - set(keys)):
         raise InputError(f'model.{name} has no setting {unknown[0]!r}. It has {", ".join(keys)}.')
     return dict(settings or {})
+
+
+def _checked_templates(template: str | Sequence[str]) -> tuple[str, ...]:
+    templates = (template,) if isinstance(template, str) else tuple(template)
+    for one in templates or ['']:
+        if '{}' not in one:
+            raise InputError(f'The template {one!r} has no {{}} for the class name.')
+    return templates
 
 
 def _preprocessor(backbone: Any, ignore_index: int, changes: Mapping) -> dict:

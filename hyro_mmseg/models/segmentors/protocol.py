@@ -1,6 +1,7 @@
 """How an image is cut into views for testing, and how their logits become labels."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -9,9 +10,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hyro_mmseg.errors import InputError
+from hyro_mmseg.models.decode_heads.catseg_head import DROPPED_LOGIT
 from hyro_mmseg.vocabulary import Vocabulary
 
-_VALUES_AT_ONCE = 2**22
+_VALUES_AT_ONCE = 2**26
+_CPU_VALUES = 2**22
+_FAINT = -80.0
 
 
 def _resize(maps: Tensor, size: int | tuple[int, int]) -> Tensor:
@@ -29,6 +33,8 @@ class Protocol:
         activation: ``'sigmoid'`` or ``'softmax'``, taken before the views are averaged.
         flip: Also average with the mirror image of each view.
         keep_scores: Also return each class's scores, at the cost of ``4 K H W`` bytes.
+        shortlist: Decode only this many classes of each image, the likeliest by their cost. It is
+            faster, and changes the result.
     """
 
     activation: str
@@ -37,6 +43,7 @@ class Protocol:
     canvas_size: int = 640
     flip: bool = False
     keep_scores: bool = False
+    shortlist: int | None = None
 
     def __post_init__(self) -> None:
         for name, choices in (
@@ -47,6 +54,8 @@ class Protocol:
                 raise InputError(
                     f'test_cfg.{name} is one of {choices}, not {getattr(self, name)!r}.'
                 )
+        if self.shortlist is not None and not (type(self.shortlist) is int and self.shortlist > 0):
+            raise InputError(f'test_cfg.shortlist is a count from 1, not {self.shortlist!r}.')
         if self._windows and not self.view_size <= self.canvas_size <= 2 * self.view_size:
             raise InputError(
                 f'Four windows of test_cfg.view_size={self.view_size} cannot cover '
@@ -57,7 +66,9 @@ class Protocol:
         views = f'the whole image at {self.view_size} px'
         if self._windows:
             views += f' and its four corners at {self.canvas_size} px'
-        return f'{self.mode}: {views}{", each mirrored too" * self.flip}; {self.activation} scores'
+        views += ', each mirrored too' * self.flip
+        classes = f'; a shortlist of {self.shortlist} classes' * bool(self.shortlist)
+        return f'{self.mode}: {views}; {self.activation} scores{classes}'
 
     @property
     def _windows(self) -> list[tuple[slice, slice]]:
@@ -75,37 +86,60 @@ class Protocol:
         return torch.cat(views)
 
     def decide(
-        self, logits: Tensor, vocabulary: Vocabulary, size: tuple[int, int]
+        self,
+        logits: Tensor,
+        vocabulary: Vocabulary,
+        size: tuple[int, int],
+        asked: Sequence[int] | None = None,
     ) -> tuple[Tensor, Tensor | None]:
         """Labels ``(H, W)``, and scores ``(K, H, W)`` if kept, from logits ``(V, prompts, h, w)``.
 
-        Only a running best is held at full size. A tie goes to the earlier prompt.
+        ``asked`` says which of the vocabulary's prompts those are; by default all. Only a running
+        best is held at full size. Of two equal prompts, the earlier wins.
         """
+        votes = vocabulary.votes if asked is None else [vocabulary.votes[i] for i in asked]
         best = logits.new_full(size, -torch.inf, dtype=torch.float32)
         labels = torch.zeros_like(best, dtype=torch.long)
         scores = best.new_zeros(len(vocabulary), *size) if self.keep_scores else None
-        maps = (score for chunk in self._scores(logits) for score in self._fuse(chunk))
-        for vote, score in zip(vocabulary.votes, maps, strict=True):
-            score = _resize(score[None, None], size)[0, 0]
-            labels.masked_fill_(score > best, vote)
-            torch.maximum(best, score, out=best)
-            if scores is not None:
-                torch.maximum(scores[vote], score, out=scores[vote])
+        floor = -math.inf
+        for prompts, maps in self._scores(logits):
+            for prompt, score, peak in zip(prompts, maps, maps.amax((1, 2)).tolist(), strict=True):
+                if peak < floor and scores is None:
+                    continue  # Resizing raises no score, so this one would win nowhere.
+                score = _resize(score[None, None], size)[0, 0]
+                labels.masked_fill_(score > best, votes[prompt])
+                torch.maximum(best, score, out=best)
+                if scores is not None:
+                    scores[votes[prompt]].clamp_(min=score)
+            floor = best.min().item()
         return labels, scores
 
-    def _scores(self, logits: Tensor) -> Iterator[Tensor]:
-        """The views' scores at ``view_size``, a few prompts at a time."""
-        step = max(1, _VALUES_AT_ONCE // (len(logits) * self.view_size**2))
+    def _scores(self, logits: Tensor) -> Iterator[tuple[list[int], Tensor]]:
+        """A few prompts at a time and their fused scores, the strongest prompts first."""
+        peaks = logits.amax((2, 3))
+        # A prompt that every view dropped scores 0, and would only cost time.
+        order = peaks.amax(0).argsort(descending=True, stable=True)
+        order = order[: max(1, int((peaks != DROPPED_LOGIT).any(0).sum()))]
+        values = _CPU_VALUES if logits.device.type == 'cpu' else _VALUES_AT_ONCE
+        groups = order.split(
+            max(1, min(values, _VALUES_AT_ONCE) // (len(logits) * self.view_size**2))
+        )
 
-        def chunks() -> Iterator[Tensor]:
-            return (_resize(c.float().contiguous(), self.view_size) for c in logits.split(step, 1))
+        def resized(prompts: Tensor) -> Tensor:
+            return _resize(logits[:, prompts].float().contiguous(), self.view_size)
 
         if self.activation == 'sigmoid':
-            return (chunk.sigmoid_() for chunk in chunks())
+            for prompts in groups:
+                yield prompts.tolist(), self._fuse(resized(prompts).clamp_(min=_FAINT).sigmoid_())
+            return
         total = logits.new_tensor(-torch.inf, dtype=torch.float32)
-        for chunk in chunks():
-            total = torch.logaddexp(total, chunk.logsumexp(1, keepdim=True))
-        return (chunk.sub_(total).exp_() for chunk in chunks())
+        for prompts in groups:
+            total = torch.logaddexp(total, resized(prompts).logsumexp(1, keepdim=True))
+        for prompts in groups:
+            yield (
+                prompts.tolist(),
+                self._fuse(resized(prompts).sub_(total).clamp_(min=_FAINT).exp_()),
+            )
 
     def _fuse(self, scores: Tensor) -> Tensor:
         """Average the views ``(V, n, view_size, view_size)`` into one map for each prompt."""

@@ -46,12 +46,16 @@ class Target:
             None if weights is None else torch.as_tensor(weights, device=labels.device),
         )
 
-    def sample_classes(self, absent: int) -> 'Target':
-        """Keep the classes in the picture, and ``absent`` of the others drawn at random."""
+    def sample_classes(self, absent: int, seed: int | None = None) -> 'Target':
+        """Keep the classes in the picture, and ``absent`` of the others drawn at random.
+
+        With the sample's own ``seed``, the draw does not depend on the rest of its batch.
+        """
+        generator = None if seed is None else torch.Generator().manual_seed(seed)
         labelled = self.labels != IGNORE_INDEX
         kept = self.labels[labelled].bincount(minlength=self.num_classes) > 0
         others = (~kept).nonzero()[:, 0]
-        kept[others[torch.randperm(len(others))[:absent]]] = True
+        kept[others[torch.randperm(len(others), generator=generator)[:absent]]] = True
         renumbered, asked = kept.cumsum(0) - 1, kept[self.votes]
         return Target(
             renumbered[self.labels * labelled].where(labelled, IGNORE_INDEX),

@@ -1,0 +1,73 @@
+"""From the ways that people name classes to a vocabulary."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from hyro_mmseg.datasets import BENCHMARKS
+from hyro_mmseg.datasets.class_list import read_class_list
+from hyro_mmseg.errors import InputError
+from hyro_mmseg.palette import colours_of
+from hyro_mmseg.vocabulary import Vocabulary
+
+Classes = Vocabulary | str | os.PathLike | Iterable[str] | Mapping[str, str | Sequence[str]]
+
+BACKGROUND = 'background'
+_LIST_SUFFIXES = ('.txt', '.csv', '.tsv', '.json', '.names')
+
+
+def names_a_list(word: str) -> bool:
+    """Whether a lone word stands for a benchmark or a file, rather than for one class."""
+    path = Path(word)
+    is_path = bool(path.suffix or path.parent.parts) and os.path.isfile(path.expanduser())
+    return word in BENCHMARKS or path.suffix.lower() in _LIST_SUFFIXES or is_path
+
+
+def to_vocabulary(classes: Classes) -> Vocabulary:
+    """Read names, a dict of each name's prompts, a class list's file, or a benchmark's name.
+
+    ``'sofa|couch'`` is a class ``sofa`` with two prompts. Any other bare string is one class.
+    """
+    if isinstance(classes, Vocabulary):
+        return classes
+    if isinstance(classes, os.PathLike) or (isinstance(classes, str) and names_a_list(classes)):
+        if classes in BENCHMARKS:
+            return Vocabulary.of_benchmark(str(classes))
+        return read_class_list(Path(classes)).vocabulary
+    if isinstance(classes, Mapping):
+        for name, asked in classes.items():
+            if not isinstance(asked, Iterable):
+                raise InputError(f'Class {name!r} needs a prompt or a list of them, not {asked!r}.')
+        return Vocabulary.from_names(classes, classes)
+    if not isinstance(classes, Iterable) or isinstance(classes, set | frozenset):
+        raise InputError(f'Give the classes as a list of names, not as {type(classes).__name__}.')
+
+    words = [classes] if isinstance(classes, str) else list(classes)
+    Vocabulary.from_names(words)  # names any that is empty or not text
+    phrases = [[part.strip() for part in word.split('|')] for word in words]
+    names = [first for first, *_ in phrases]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f'The class {repeated[0]!r} is named twice.')
+    return Vocabulary.from_names(names, {own[0]: own for own in phrases if own[1:]})
+
+
+def with_background(vocabulary: Vocabulary) -> Vocabulary:
+    """Ask for a ``background`` class, added last if need be, by the things that it is made of.
+
+    Those are PAS-20b's 39, less any that another class names: ``coffee cup`` takes ``cup`` out.
+    """
+    names = list(vocabulary.names)
+    if BACKGROUND not in map(str.casefold, names):
+        names.append(BACKGROUND)
+    index = [name.casefold() for name in names].index(BACKGROUND)
+    pairs = zip(vocabulary.prompts, vocabulary.votes, strict=True)
+    own = [(prompt, vote) for prompt, vote in pairs if prompt.casefold() != BACKGROUND]
+    taken = {word.removesuffix('s') for prompt, _ in own for word in prompt.casefold().split()}
+    voc = Vocabulary.of_benchmark('voc20b')
+    things = [p for p, v in zip(voc.prompts, voc.votes, strict=True) if voc.names[v] == BACKGROUND]
+    things = [thing for thing in things if thing.removesuffix('s') not in taken] or [BACKGROUND]
+    prompts, votes = zip(*own, *((thing, index) for thing in things), strict=True)
+    colours = vocabulary.colours and (*vocabulary.colours, *colours_of(names)[len(vocabulary) :])
+    return replace(vocabulary, names=tuple(names), prompts=prompts, votes=votes, colours=colours)

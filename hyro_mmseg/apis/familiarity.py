@@ -1,0 +1,40 @@
+"""Which words a model can be trusted with."""
+
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from hyro_mmseg.models import FrozenBackbone
+from hyro_mmseg.vocabulary import Vocabulary
+
+# A cosine between bare words. In MiniLM, 'kitten' and 'cat' have 0.79; 'rocket' has 0.5 at best.
+_NEAR = 0.6
+
+
+class Familiarity:
+    """Towers that were trained apart are aligned only near the words that the necks saw."""
+
+    def __init__(self, backbone: FrozenBackbone, trained_on: Sequence[str]) -> None:
+        self._backbone, self._trained_on = backbone, trained_on
+        self.far_classes = lru_cache(maxsize=16)(self._far_classes)
+
+    @torch.inference_mode()
+    def _far_classes(self, vocabulary: Vocabulary) -> tuple[str, ...]:
+        """The names of the classes that have no prompt near a trained one."""
+        if self._backbone.aligned or not self._trained_on:
+            return ()
+        if set(vocabulary.prompts) <= set(self._trained_on):
+            return ()
+        cosines = (self._embed(vocabulary.prompts) @ self._trained.T).amax(1).tolist()
+        near = {v for v, cosine in zip(vocabulary.votes, cosines, strict=True) if cosine >= _NEAR}
+        return tuple(name for index, name in enumerate(vocabulary.names) if index not in near)
+
+    @cached_property
+    def _trained(self) -> Tensor:
+        return self._embed(self._trained_on)
+
+    def _embed(self, prompts: Sequence[str]) -> Tensor:
+        return F.normalize(self._backbone.encode_text(prompts), dim=1)

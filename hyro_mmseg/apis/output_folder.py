@@ -1,0 +1,87 @@
+"""The folder that ``hyro predict`` writes."""
+
+import hashlib
+import json
+import os
+import unicodedata
+from itertools import chain, count
+from pathlib import Path
+
+from PIL import Image
+
+from hyro_mmseg.apis.photos import LABELS_SUFFIX, OVERLAY_SUFFIX
+from hyro_mmseg.apis.predictor import Prediction
+from hyro_mmseg.apis.saving import save_labels
+from hyro_mmseg.errors import InputError, reason
+from hyro_mmseg.vocabulary import Vocabulary
+
+_CLASSES_FILE = 'classes.json'
+
+
+class OutputFolder:
+    """``STEM.labels.png`` and ``STEM.overlay.png`` for each photo, and ``classes.json``.
+
+    A label map records its class names and a hash of its photo's path. So no photo takes the place
+    of another's output, not even of an earlier run's.
+    """
+
+    def __init__(self, path: str | Path, vocabulary: Vocabulary) -> None:
+        self.path, self._vocabulary = Path(path).expanduser(), vocabulary
+        self._names = json.dumps(vocabulary.names)
+        self._taken: set[str] = set()
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f'{self.path} cannot be made a folder: {reason(error)}.') from error
+
+    def save(self, prediction: Prediction, photo: Path, name: Path) -> str:
+        """Write a photo's files, and return their stem: that of ``name``, if it is free."""
+        source = hashlib.sha256(os.fsencode(photo.resolve())).hexdigest()
+        plain = name.with_suffix('').as_posix()
+        stems = chain([plain], (f'{plain}-{number}' for number in count(2)))
+        stem = next(stem for stem in stems if self._is_free(stem, source))
+        if not self._taken:
+            self._write_classes()
+        self._taken.add(_folded(stem))
+
+        labels = self.path / f'{stem}{LABELS_SUFFIX}'
+        labels.parent.mkdir(parents=True, exist_ok=True)
+        notes = {'photo': source, 'classes': self._names}
+        save_labels(prediction.labels, len(self._vocabulary), labels, notes)
+        prediction.overlay().save(self.path / f'{stem}{OVERLAY_SUFFIX}', compress_level=1)
+        return stem
+
+    def outdated(self) -> list[Path]:
+        """Earlier runs' label maps that ``classes.json`` no longer describes."""
+        paths = sorted(self.path.rglob(f'*{LABELS_SUFFIX}')) if self._taken else []
+        return [p for p in paths if _notes_of(p).get('classes', self._names) != self._names]
+
+    def _is_free(self, stem: str, source: str) -> bool:
+        earlier = _notes_of(self.path / f'{stem}{LABELS_SUFFIX}').get('photo', source)
+        return earlier == source and _folded(stem) not in self._taken
+
+    def _write_classes(self) -> None:
+        vocabulary = self._vocabulary
+        classes: list[dict] = [
+            {'id': index, 'name': name, 'colour': f'#{bytes(colour).hex()}', 'prompts': []}
+            for index, (name, colour) in enumerate(
+                zip(vocabulary.names, vocabulary.palette, strict=True)
+            )
+        ]
+        for prompt, vote in zip(vocabulary.prompts, vocabulary.votes, strict=True):
+            classes[vote]['prompts'].append(prompt)
+        rows = ',\n'.join(f'  {json.dumps(row, ensure_ascii=False)}' for row in classes)
+        (self.path / _CLASSES_FILE).write_text(f'[\n{rows}\n]\n', 'utf-8', 'backslashreplace')
+
+
+def _folded(stem: str) -> str:
+    """On many file systems, names that differ only in case or in how accents are coded clash."""
+    return unicodedata.normalize('NFC', stem).casefold()
+
+
+def _notes_of(path: Path) -> dict:
+    try:
+        with Image.open(path) as picture:
+            return picture.info
+    except (OSError, ValueError, Image.DecompressionBombError):
+        return {}

@@ -1,0 +1,60 @@
+"""From the ways that people hold a photo to its pixels."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from hyro_mmseg.datasets.files import read_image, rgb_of
+from hyro_mmseg.datasets.source import IMAGE_SUFFIXES, list_files
+from hyro_mmseg.errors import InputError
+from hyro_mmseg.limits import check_image_size
+
+Photo = str | os.PathLike | Image.Image | np.ndarray
+
+LABELS_SUFFIX, OVERLAY_SUFFIX = '.labels.png', '.overlay.png'
+
+# Tried too, so that a photo which Pillow cannot read is reported rather than passed over.
+_OTHER_SUFFIXES = ('.jfif', '.avif', '.heic', '.heif', '.ppm', '.pgm')
+
+
+def to_pixels(photo: Photo) -> np.ndarray:
+    """A file, a PIL image or an RGB array as upright RGB uint8 ``(H, W, 3)``."""
+    if isinstance(photo, str | os.PathLike):
+        return read_image(Path(photo).expanduser())
+    if isinstance(photo, Image.Image):
+        check_image_size(photo.width, photo.height, 'The image')
+        return rgb_of(photo)
+    if not isinstance(photo, np.ndarray):
+        raise InputError(f'Give a path, a PIL image or a NumPy array, not {type(photo).__name__}.')
+    if photo.ndim not in (2, 3) or photo.shape[2:] not in ((), (1,), (3,), (4,)) or not photo.size:
+        raise InputError(f'An array is (H, W, 3) RGB, RGBA or grey, not of shape {photo.shape}.')
+    check_image_size(photo.shape[1], photo.shape[0], 'The array')
+    levels = _to_bytes(np.atleast_3d(photo)[..., :3])
+    return np.broadcast_to(levels, (*photo.shape[:2], 3)).copy()
+
+
+def photos_in(folder: Path) -> list[Path]:
+    """The photos in and below a folder, in order, without our own output."""
+    found: Iterable[list[Path]] = list_files(folder, IMAGE_SUFFIXES + _OTHER_SUFFIXES).values()
+    paths = [
+        p for same in found for p in same if not p.name.endswith((LABELS_SUFFIX, OVERLAY_SUFFIX))
+    ]
+    if not paths:
+        raise InputError(f'{folder} holds no photo ({", ".join(IMAGE_SUFFIXES)}).')
+    return sorted(paths)
+
+
+def _to_bytes(array: np.ndarray) -> np.ndarray:
+    if array.dtype == np.uint8:
+        return array
+    if array.dtype == np.uint16:
+        return (array >> 8).astype(np.uint8)
+    top = 1 if array.dtype.kind in 'fb' else 255
+    if array.dtype.kind not in 'fbiu' or not 0 <= array.min() <= array.max() <= top:
+        raise InputError(
+            f'An array is uint8 from 0 to 255 or float from 0 to 1. This {array.dtype} one is not.'
+        )
+    return np.rint(array * (255 / top)).astype(np.uint8)

@@ -1,0 +1,89 @@
+"""Print a config's speed and peak memory beside those of the authors' code."""
+
+import argparse
+import sys
+
+import torch
+from prettytable import PrettyTable
+
+from hyro_mmseg.apis.benchmark import Benchmark, Measure
+from hyro_mmseg.apis.loading import usable_device
+from hyro_mmseg.cli import config_options
+from hyro_mmseg.errors import InputError
+from hyro_mmseg.limits import check_image_size
+
+_SIZE = (512, 683)
+_BASELINE = "the authors' HyRo ViT-B/16 with adapters, on 2 CPU cores in float32; quoted, not rerun"
+_AUTHORS = {
+    'one image, 20 classes': '8.7 Y, 6.4 GB',
+    'one image, 150 classes': '22 Y, 7.4 GB',
+    'one image, 847 classes': '48 Y, 11.1 GB',
+    'encoding 847 names': '26 Y',
+    'training step, one image, 171 classes': '20 Y, 17.1 GB',
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument('config', help='a config file, or the name of a shipped one')
+    parser.add_argument(
+        '--tasks',
+        nargs='+',
+        choices=['image', 'text', 'train'],
+        default=['image', 'text', 'train'],
+        help='what to measure; by default all',
+    )
+    parser.add_argument(
+        '--classes', nargs='+', type=int, default=[20, 150, 847], metavar='N', help='of an image'
+    )
+    parser.add_argument(
+        '--size', nargs=2, type=int, default=_SIZE, metavar=('H', 'W'), help='of the label map'
+    )
+    parser.add_argument('--repeats', type=int, default=3, metavar='N', help='the fastest counts')
+    parser.add_argument('--device', help='such as cpu or cuda:1; by default a GPU, if there is one')
+    parser.add_argument('--amp', action='store_true', help='bfloat16 mixed precision')
+    parser.add_argument('--compile', action='store_true', help='with torch.compile')
+    config_options.add_cfg_options(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    if min(args.repeats, *args.classes, *args.size) < 1:
+        raise InputError('--repeats, --classes and --size must be at least 1.')
+    height, width = args.size
+    check_image_size(width, height, '--size')
+    config_options.import_extensions(args)
+    config = config_options.read_config(args.config)
+    if config.model.type != 'OpenVocabSegmentor':
+        raise InputError(f'{args.config} is not the config of an OpenVocabSegmentor.')
+    if config.model.backbone.type == 'CLIPBackbone':
+        config.model.backbone.pretrained = None  # Seeded weights take as long, and no download.
+    config_options.apply_cfg_options(config, args)
+    torch.manual_seed(0)
+    device = usable_device(args.device)
+    benchmark = Benchmark(config, device, args.repeats, args.amp, args.compile)
+    yardstick = benchmark.yardstick()
+
+    table = PrettyTable(['', 'seconds', 'Y', 'peak GB', 'baseline'], align='r')
+    table.align[''] = 'l'
+
+    def report(measure: Measure) -> None:
+        task, seconds, gigabytes = measure
+        print(f'{task}: {seconds:.3g} s', file=sys.stderr)
+        comparable = (height, width) == _SIZE or not task.startswith('one image')
+        baseline = _AUTHORS.get(task, '-') if comparable else '-'
+        table.add_row(
+            [task, f'{seconds:.3g}', f'{seconds / yardstick:.2f}', f'{gigabytes:.2f}', baseline]
+        )
+
+    if {'image', 'text'} & set(args.tasks):
+        counts = args.classes if 'image' in args.tasks else []
+        for measure in benchmark.inference(counts, (height, width), 847 * ('text' in args.tasks)):
+            report(measure)
+    if 'train' in args.tasks:
+        report(benchmark.training())
+
+    threads = f'{torch.get_num_threads()} CPU threads'
+    where = torch.cuda.get_device_name(device) if device.type == 'cuda' else threads
+    how = ('mixed precision' if args.amp else 'float32') + ', compiled' * args.compile
+    print(f'{args.config} on {where}, {how}, torch {torch.__version__}\n{table}')
+    print(f"Y = {yardstick:.3g} s: open_clip's ViT-B/16 image tower on five 384-pixel images.")
+    print(f'Baseline: {_BASELINE}.')

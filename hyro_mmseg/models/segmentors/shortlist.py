@@ -1,0 +1,28 @@
+"""Judging from the cost volume alone which prompts are worth decoding."""
+
+import torch
+from torch import Tensor
+
+from hyro_mmseg.models.decode_heads import cost_volume
+from hyro_mmseg.vocabulary import Vocabulary
+
+_SHARPNESS = 15.0
+
+
+@torch.no_grad()
+def prominence(dense: Tensor, text: Tensor) -> Tensor:
+    """Each prompt's highest log-probability on any patch of ``(V, D, h, w)``, as ``(prompts,)``.
+
+    Unlike a raw cosine, that does not favour a patch which resembles every word.
+    """
+    views = (_SHARPNESS * cost_volume(view, text)[0].float() for view in dense.split(1))
+    return torch.stack([cost.log_softmax(0).amax((1, 2)) for cost in views]).amax(0)
+
+
+def shortlist(dense: Tensor, text: Tensor, vocabulary: Vocabulary, count: int | None) -> list[int]:
+    """The prompts of an image's ``count`` likeliest classes, in order; of all, if it is None."""
+    if count is None or count >= len(vocabulary):
+        return list(range(len(text)))
+    ranking = prominence(dense, text).argsort(descending=True, stable=True).tolist()
+    kept = set(list(dict.fromkeys(vocabulary.votes[prompt] for prompt in ranking))[:count])
+    return [prompt for prompt, vote in enumerate(vocabulary.votes) if vote in kept]

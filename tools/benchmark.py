@@ -1,0 +1,8 @@
+"""``hyro benchmark``: see ``--help``."""
+
+import sys
+
+from hyro_mmseg.cli import main
+
+if __name__ == '__main__':
+    sys.exit(main(['benchmark', *sys.argv[1:]]))
