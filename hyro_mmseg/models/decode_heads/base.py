@@ -15,7 +15,11 @@ from hyro_mmseg.models.losses import PixelLoss
 
 def cost_volume(dense: Tensor, text: Tensor) -> Tensor:
     """Cosines ``(B, N, h, w)`` of each patch of ``(B, D, h, w)`` with each row of ``(N, D)``."""
-    return torch.einsum('bdhw,nd->bnhw', F.normalize(dense, dim=1), F.normalize(text, dim=1))
+    # CLIP's cosines differ in the third digit, which half precision would round away.
+    dtype = torch.promote_types(dense.dtype, torch.float32)
+    with torch.autocast(dense.device.type, enabled=False):
+        dense, text = (F.normalize(x.to(dtype), dim=1) for x in (dense, text))
+        return torch.einsum('bdhw,nd->bnhw', dense, text)
 
 
 class OpenVocabHead(BaseModule, ABC):

@@ -119,25 +119,26 @@ class CATSegHead(OpenVocabHead):
                 stacklevel=1,
             )
         *taps, dense = features
-        cost = cost_volume(dense, text)
         image_guidance = self.image_guidance(dense).relu().permute(0, 2, 3, 1)
         text_guidance = self.text_guidance(F.normalize(text, dim=1)).relu()
         steering = [stage.steer(tap) for stage, tap in zip(self.stages, taps, strict=True)]
+        kernels = [stage.folded_kernel() for stage in self.stages]
 
-        views = []
-        for i, view in enumerate(cost):
-            guidance = (image_guidance[i], [stage[i] for stage in steering])
-            if len(text) <= self.max_classes:
-                views.append(self._decode(view, text_guidance, *guidance))
-                continue
-            kept = view.flatten(1).amax(1).topk(self.max_classes).indices
-            logits = self._decode(view[kept], text_guidance[kept], *guidance)
-            dropped = logits.new_full((len(text), *logits.shape[1:]), DROPPED_LOGIT)
-            views.append(dropped.index_copy_(0, kept, logits))
-        return torch.stack(views)
+        size = [side * 2 ** len(self.stages) for side in dense.shape[2:]]
+        logits = dense.new_full(
+            (len(dense), len(text), *size), DROPPED_LOGIT, dtype=self.embed.weight.dtype
+        )
+        for i, cost in enumerate(cost_volume(dense, text)):
+            kept: Tensor | slice = slice(None)
+            if len(text) > self.max_classes:
+                kept = cost.flatten(1).amax(1).topk(self.max_classes).indices
+            stages = [(kernel, added[i]) for kernel, added in zip(kernels, steering, strict=True)]
+            view = self._decode(cost[kept], text_guidance[kept], image_guidance[i], stages)
+            logits[i, kept] = view.to(logits.dtype)
+        return logits
 
     def _decode(
-        self, cost: Tensor, text_guidance: Tensor, image_guidance: Tensor, steering: list[Tensor]
+        self, cost: Tensor, text_guidance: Tensor, image_guidance: Tensor, stages: list[tuple]
     ) -> Tensor:
         """One view's logits from its cost ``(N, h, w)``."""
         default = _CPU_CHUNK if cost.device.type == 'cpu' else _ACCELERATOR_CHUNK
@@ -145,14 +146,14 @@ class CATSegHead(OpenVocabHead):
         x = self.embed(cost[:, None]).permute(0, 2, 3, 1).contiguous()
         for layer in self.layers:
             x = layer(x, image_guidance, text_guidance, chunks)
-        logits = chunks.map(self._upsample, x, steering)
+        logits = chunks.map(self._upsample, x, stages)
         if self.cost_scale is not None:
             start = F.interpolate(cost[:, None], logits.shape[-2:], mode='bilinear')
             logits = logits + self.cost_scale * start
         return logits[:, 0]
 
-    def _upsample(self, x: Tensor, steering: list[Tensor]) -> Tensor:
+    def _upsample(self, x: Tensor, stages: list[tuple]) -> Tensor:
         x = x.permute(0, 3, 1, 2)
-        for stage, stage_steering in zip(self.stages, steering, strict=True):
-            x = stage(x, stage_steering)
+        for stage, (kernel, steering) in zip(self.stages, stages, strict=True):
+            x = stage(x, kernel, steering)
         return self.to_logits(x)

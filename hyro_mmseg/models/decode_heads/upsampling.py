@@ -1,5 +1,6 @@
 """CAT-Seg's guided upsampling."""
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -9,8 +10,9 @@ from hyro_mmseg.errors import InputError
 class UpsamplingStage(nn.Module):
     """Double the size of each class's map, guided by a tap of the backbone.
 
-    The first convolution reads ``[x; guidance]``. The guidance's part of it is the same for every
-    class, so :meth:`steer` computes it once.
+    The first convolution reads ``[up(x); guidance]``. What it makes of the guidance and of ``up``'s
+    bias is the same for every class, so :meth:`steer` computes that once. The rest is two linear
+    maps in a row, which :meth:`folded_kernel` makes one, at half the cost.
 
     Args:
         in_channels, out_channels: Of a class's map.
@@ -47,10 +49,16 @@ class UpsamplingStage(nn.Module):
     def steer(self, tap: Tensor) -> Tensor:
         """What a tap ``(B, C, h, w)`` adds to the first convolution's output."""
         guidance = self.tap_conv(self.tap_up(tap)).relu()
-        return F.conv2d(guidance, self.conv1.weight[:, self.up.out_channels :], padding=1)
+        # Where conv1 reads its padding there is no bias, so the borders differ.
+        bias = self.up.bias[:, None, None].expand(len(tap), -1, *guidance.shape[2:])
+        return self.conv1(torch.cat([bias.to(guidance.dtype), guidance], dim=1))
 
-    def forward(self, x: Tensor, steering: Tensor) -> Tensor:
+    def folded_kernel(self) -> Tensor:
+        """``up``, then ``conv1``, as the 4 x 4 kernel of one transposed convolution."""
+        kernel = F.conv2d(self.up.weight, self.conv1.weight[:, : self.up.out_channels], padding=2)
+        return kernel.contiguous(memory_format=torch.channels_last)
+
+    def forward(self, x: Tensor, kernel: Tensor, steering: Tensor) -> Tensor:
         """Map one view's ``(N, in_channels, H, W)`` to ``(N, out_channels, 2H, 2W)``."""
-        x = F.conv2d(self.up(x), self.conv1.weight[:, : self.up.out_channels], padding=1)
-        x = self.norm1(x + steering).relu_()
-        return self.norm2(self.conv2(x)).relu_()
+        x = F.conv_transpose2d(x, kernel, stride=2, padding=1).add_(steering)
+        return self.norm2(self.conv2(self.norm1(x).relu_())).relu_()

@@ -34,6 +34,7 @@ class PixelLoss(nn.Module, ABC):
         self.loss_weight = loss_weight
         self.label_size = label_size
 
+    @torch.compiler.disable  # It would unroll the loop over chunks.
     def forward(
         self, logits: Tensor, labels: Tensor, class_weights: Tensor | None = None
     ) -> Tensor:

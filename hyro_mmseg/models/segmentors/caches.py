@@ -24,6 +24,7 @@ class OutputCache:
         self._entries.clear()
         self._bytes = 0
 
+    @torch.compiler.disable
     def get(self, key: Hashable, compute: Callable[[], tuple[Tensor, ...]]) -> tuple[Tensor, ...]:
         """``compute()``, which must depend on nothing but ``key`` and the module's weights."""
         parameters = list(self._module.parameters())

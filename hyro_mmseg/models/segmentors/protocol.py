@@ -85,6 +85,7 @@ class Protocol:
             views += [view.flip(-1) for view in views]
         return torch.cat(views)
 
+    @torch.compiler.disable
     def decide(
         self,
         logits: Tensor,
