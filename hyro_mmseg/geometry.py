@@ -6,7 +6,8 @@ is a sequence of stacks ``(blocks, size, size)``, laid along the diagonal in ord
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, Literal
 
 import torch
@@ -93,6 +94,7 @@ class HyRoTransform(nn.Module):
         thetas = _identity_blocks(width, rotation_block_size) if rotation else []
         self.scale = nn.ParameterList(scales)
         self.theta = nn.ParameterList(torch.zeros_like(stack) for stack in thetas)
+        self._solved: list[Tensor] = []
 
     def forward(self, vectors: Tensor) -> Tensor:
         """Map ``(..., width)`` to the same shape and dtype."""
@@ -105,11 +107,36 @@ class HyRoTransform(nn.Module):
             if self.scale:
                 z = apply_blocks((stack.to(dtype) for stack in self.scale), z)
             if self.theta:
-                z = apply_blocks((cayley(stack.to(dtype)) for stack in self.theta), z)
+                rotations = self._solved or [cayley(stack.to(dtype)) for stack in self.theta]
+                z = apply_blocks((stack.to(dtype) for stack in rotations), z)
             return cap(z, max_length(self.curvature)).to(vectors.dtype)
 
     def extra_repr(self) -> str:
         return f'width={self.width}, curvature={self.curvature}'
+
+
+@contextmanager
+def solved_together(module: nn.Module) -> Iterator[None]:
+    """Within this, a module's transforms share one solve for each size of block.
+
+    On a GPU, one solve of a hundred blocks takes about as long as one of three.
+    """
+    transforms = [m for m in module.modules() if isinstance(m, HyRoTransform)]
+    thetas = [stack for transform in transforms for stack in transform.theta]
+    solved = {}
+    for size in dict.fromkeys(stack.shape[-1] for stack in thetas):
+        alike = [stack for stack in thetas if stack.shape[-1] == size]
+        with torch.autocast(alike[0].device.type, enabled=False):
+            joined = torch.cat(alike).to(torch.promote_types(alike[0].dtype, torch.float32))
+            parts = cayley(joined).split([len(stack) for stack in alike])
+        solved.update(zip(map(id, alike), parts, strict=True))
+    try:
+        for transform in transforms:
+            transform._solved = [solved[id(stack)] for stack in transform.theta]
+        yield
+    finally:
+        for transform in transforms:
+            transform._solved = []
 
 
 def _ball(curvature: float) -> Any:

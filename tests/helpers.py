@@ -50,8 +50,10 @@ def tiny_config(name=MAIN, towers=None):
     model = config.model
     paired = model.backbone.type == 'PairedBackbone'
     model.backbone.update(dict(towers, image_size=32, taps=(0, 1)) if paired else TINY_CLIP)
+    model.backbone.pop('train_image_size', None)
     widths = [24, 24, 24] if paired else TINY_HEAD['in_channels']
-    model.decode_head.update(TINY_HEAD, in_channels=widths)
+    if model.decode_head.type == 'CATSegHead':
+        model.decode_head.update(TINY_HEAD, in_channels=widths)
     model.test_cfg.update(view_size=32, canvas_size=48)
     for neck, channels in (('neck', widths), ('text_neck', [24])):
         if neck in model:
@@ -73,8 +75,9 @@ def tiny_run(folder, data_root, name=MAIN, towers=None, **options):
     config = tiny_config(name, towers)
     for key in ('train_dataloader', 'val_dataloader', 'test_dataloader'):
         config[key].update(num_workers=0)
-        config[key].dataset.update(data_root=str(data_root))
-        _shrink(config[key].dataset.pipeline)
+        for dataset in config[key].dataset.get('datasets', [config[key].dataset]):
+            dataset.update(data_root=str(data_root))
+            _shrink(dataset.pipeline)
     config.train_dataloader.batch_size = 2
     config.train_cfg.max_iters = 2
     config.default_hooks.logger.interval = 1
@@ -89,7 +92,7 @@ def tiny_run(folder, data_root, name=MAIN, towers=None, **options):
 def _shrink(pipeline):
     for step in pipeline:
         _shrink(step.get('transforms', ()))
-        if step['type'] == 'ResizeShortSide':
+        if step['type'] in ('ResizeShortSide', 'ResizeToSquare'):
             step['size'] = 32
         elif step['type'] == 'RandomCrop':
             step['crop_size'] = (32, 32)
@@ -120,7 +123,7 @@ def log_of(work):
 
 
 def write_data_root(root):
-    """Three pictures in each split of COCO-Stuff and VOC, in their official layouts."""
+    """Three pictures in each split of COCO-Stuff and VOC, and in A-150's train split."""
     rng = np.random.default_rng(0)
     voc = root / 'VOCdevkit' / 'VOC2012'
     (voc / 'ImageSets' / 'Segmentation').mkdir(parents=True)
@@ -130,9 +133,13 @@ def write_data_root(root):
         coco = [
             root / 'coco_stuff164k' / kind / f'{split}2017' for kind in ('images', 'annotations')
         ]
+        ade = [
+            root / 'ADEChallengeData2016' / kind / 'training' for kind in ('images', 'annotations')
+        ]
         for (images, masks), ids in (
             (coco, [0, 12, 181, 255]),
             ((voc / 'JPEGImages', voc / 'SegmentationClass'), [0, 1, 20, 255]),
+            *[(ade, [1, 2, 150, 0])] * (split == 'train'),
         ):
             images.mkdir(parents=True, exist_ok=True)
             masks.mkdir(parents=True, exist_ok=True)

@@ -38,8 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    classes = to_vocabulary(_words(args.classes))
-    photos, problems = _find_photos(args.inputs)
+    classes = to_vocabulary(class_words(args.classes))
+    photos, problems = find_photos(args.inputs)
     if not photos:
         raise InputError(' '.join(problems))
     for problem in problems:
@@ -75,7 +75,7 @@ def run(args: argparse.Namespace) -> None:
         raise InputError(f'{len(problems)} of the inputs could not be read; see above.')
 
 
-def _words(given: list[str]) -> str | list[str]:
+def class_words(given: list[str]) -> str | list[str]:
     """What was meant by ``cat dog``, ``cat, dog``, ``cat,dog`` or a lone file or benchmark."""
     if len(given) == 1 and names_a_list(given[0]):
         return given[0]
@@ -83,7 +83,7 @@ def _words(given: list[str]) -> str | list[str]:
     return [word.removesuffix(',') for word in words]
 
 
-def _find_photos(inputs: list[str]) -> tuple[list[tuple[Path, Path]], list[str]]:
+def find_photos(inputs: list[str]) -> tuple[list[tuple[Path, Path]], list[str]]:
     """Each photo once, with its name in the output folder; and what is wrong with other inputs."""
     photos: dict[Path, tuple[Path, Path]] = {}
     problems = []

@@ -79,11 +79,7 @@ class ResizeShortSide(BaseTransform):
 
     def transform(self, results: dict) -> dict:
         short = self.size if isinstance(self.size, int) else random.randint(*self.size)
-        old = np.array(results['img'].shape[:2])
-        new = old * (short / old.min())
-        if self.max_size and new.max() > self.max_size:
-            new *= self.max_size / new.max()
-        height, width = (max(1, int(side + 0.5)) for side in new)
+        height, width = self._new_shape(results['img'].shape[:2], short)
         check_image_size(
             width, height, f'{results.get("img_path") or "The picture"}, once resized,'
         )
@@ -100,6 +96,23 @@ class ResizeShortSide(BaseTransform):
                 labels.dtype
             )
         return results
+
+    def _new_shape(self, shape: tuple[int, int], short: int) -> list[int]:
+        new = np.array(shape) * (short / min(shape))
+        if self.max_size and new.max() > self.max_size:
+            new *= self.max_size / new.max()
+        return [max(1, int(side + 0.5)) for side in new]
+
+
+@TRANSFORMS.register_module()
+class ResizeToSquare(ResizeShortSide):
+    """Squash to a square with the same filter. ``size`` is its side, or a range to draw it from."""
+
+    def __init__(self, size: int | Sequence[int]) -> None:
+        super().__init__(size)
+
+    def _new_shape(self, shape: tuple[int, int], short: int) -> list[int]:
+        return [short, short]
 
 
 @TRANSFORMS.register_module()

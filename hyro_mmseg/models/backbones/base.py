@@ -51,17 +51,19 @@ class FrozenBackbone(BaseModule, ABC):
         # MMEngine sets this attribute on every module for as long as init_weights() runs.
         return self if hasattr(self, '_params_init_info') else super().apply(fn)
 
-    def _fit(self, images: Tensor) -> Tensor:
-        size = (self.image_size, self.image_size)
-        return images if images.shape[-2:] == size else F.interpolate(images, size, mode='bilinear')
 
-    def _grid_size(self, patch_size: int) -> int:
-        if self.image_size < patch_size or self.image_size % patch_size:
-            raise InputError(
-                f'image_size must be a multiple of the {patch_size}-pixel patch, '
-                f'not {self.image_size}.'
-            )
-        return self.image_size // patch_size
+def fit(images: Tensor, size: int) -> Tensor:
+    """Images ``(B, 3, H, W)`` as squares of that side."""
+    fits = images.shape[-2:] == (size, size)
+    return images if fits else F.interpolate(images, size, mode='bilinear')
+
+
+def grid_of(image_size: int, patch_size: int) -> int:
+    if image_size < patch_size or image_size % patch_size:
+        raise InputError(
+            f'image_size must be a multiple of the {patch_size}-pixel patch, not {image_size}.'
+        )
+    return image_size // patch_size
 
 
 def to_map(patches: Tensor, grid_size: int) -> Tensor:

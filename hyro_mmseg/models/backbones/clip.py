@@ -14,11 +14,14 @@ from torch.nn.utils import parametrize
 from torch.nn.utils.rnn import pad_sequence
 
 from hyro_mmseg.errors import InputError
+from hyro_mmseg.geometry import solved_together
 from hyro_mmseg.models.backbones.base import (
     PROMPTS_AT_ONCE,
     FrozenBackbone,
     checked_prompts,
     checked_taps,
+    fit,
+    grid_of,
     to_map,
 )
 from hyro_mmseg.models.backbones.clip_weights import find_weights, read_weights
@@ -74,32 +77,37 @@ class CLIPBackbone(FrozenBackbone):
         self.source = f'{model_name}, {"Quick" * config["quick_gelu"]}GELU, from {origin}'
         visual = self.clip.visual
         self.image_size = image_size or 24 * visual.patch_size[0]
-        self.grid_size = self._grid_size(visual.patch_size[0])
+        self.grid_size = grid_of(self.image_size, visual.patch_size[0])
         # The last block mixes no tokens here, so it has no ordinary output to tap.
         self.taps = checked_taps(taps, len(visual.transformer.resblocks) - 1)
         _add_adapters(visual.transformer, image_adapter)
         _add_adapters(self.clip.transformer, text_adapter)
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        # On a CPU, one image's activations reuse freed memory, where a batch's need new pages.
+        batches = images.split(1 if images.device.type == 'cpu' else len(images))
+        with parametrize.cached(), solved_together(self.clip.visual):
+            levels = zip(*map(self._see, batches), strict=True)
+            return tuple(to_map(torch.cat(level), self.grid_size) for level in levels)
+
+    def _see(self, images: Tensor) -> list[Tensor]:
         visual = self.clip.visual
-        patches = visual.conv1(self._fit(images)).flatten(2).mT
+        patches = visual.conv1(fit(images, self.image_size)).flatten(2).mT
         x = torch.cat([visual.class_embedding.expand(len(images), 1, -1), patches], dim=1)
         x = visual.ln_pre(x + self._positions())
         *blocks, last = visual.transformer.resblocks
         tapped = {}
-        with parametrize.cached():
-            for index, block in enumerate(blocks):
-                x = block(x)
-                if index in self.taps:
-                    tapped[index] = x[:, 1:]
-            dense = visual.ln_post(_without_mixing(last, x)) @ visual.proj
-        levels = [*(tapped[index] for index in self.taps), dense]
-        return tuple(to_map(level, self.grid_size) for level in levels)
+        for index, block in enumerate(blocks):
+            x = block(x)
+            if index in self.taps:
+                tapped[index] = x[:, 1:]
+        dense = visual.ln_post(_without_mixing(last, x)) @ visual.proj
+        return [*(tapped[index] for index in self.taps), dense]
 
     def encode_text(self, prompts: Sequence[str]) -> Tensor:
         rows = checked_prompts(prompts, _tokenize, self.clip.context_length)
         starts = range(0, len(rows), PROMPTS_AT_ONCE)
-        with parametrize.cached():
+        with parametrize.cached(), solved_together(self.clip.transformer):
             return torch.cat([self._encode(rows[i : i + PROMPTS_AT_ONCE]) for i in starts])
 
     def _positions(self) -> Tensor:

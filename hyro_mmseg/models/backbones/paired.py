@@ -15,6 +15,8 @@ from hyro_mmseg.models.backbones.base import (
     FrozenBackbone,
     checked_prompts,
     checked_taps,
+    fit,
+    grid_of,
     to_map,
 )
 
@@ -28,11 +30,13 @@ class PairedBackbone(FrozenBackbone):
         text_model: The same for a BERT-like encoder, whose tokens are mean-pooled.
         taps: Blocks, counted from 0, whose raw output is returned before the dense embeddings.
         image_size: Images are resized to this square.
+        train_image_size: The same in training, if it is another.
     """
 
     mean = (123.675, 116.28, 103.53)
     std = (58.395, 57.12, 57.375)
     aligned = False
+    _in_training = False
 
     def __init__(
         self,
@@ -40,6 +44,7 @@ class PairedBackbone(FrozenBackbone):
         text_model: str = 'sentence-transformers/all-MiniLM-L6-v2',
         taps: Sequence[int] = (3, 7),
         image_size: int = 336,
+        train_image_size: int | None = None,
     ) -> None:
         from transformers import AutoTokenizer
 
@@ -55,18 +60,24 @@ class PairedBackbone(FrozenBackbone):
             )
         self.source = f'{image_model} and {text_model}'
         self.image_size = image_size
-        self.grid_size = self._grid_size(image.patch_size)
+        self.train_image_size = train_image_size or image_size
+        self.grid_size = grid_of(image_size, image.patch_size)
+        grid_of(self.train_image_size, image.patch_size)
         self.taps = checked_taps(taps, image.num_hidden_layers)
         self.requires_grad_(False)
 
     def train(self, mode: bool = True) -> 'PairedBackbone':
-        return super().train(False)  # The towers have dropout.
+        super().train(False)  # The towers have dropout.
+        self._in_training = mode
+        return self
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        output = self.image_tower(self._fit(images), output_hidden_states=True)
+        size = self.train_image_size if self._in_training else self.image_size
+        grid = grid_of(size, self.image_tower.config.patch_size)
+        output = self.image_tower(fit(images, size), output_hidden_states=True)
         levels = [*(output.hidden_states[tap + 1] for tap in self.taps), output.last_hidden_state]
         # The patches come last, after the class token and any registers.
-        return tuple(to_map(level[:, -(self.grid_size**2) :], self.grid_size) for level in levels)
+        return tuple(to_map(level[:, -(grid**2) :], grid) for level in levels)
 
     def encode_text(self, prompts: Sequence[str]) -> Tensor:
         limit = self.text_tower.config.max_position_embeddings

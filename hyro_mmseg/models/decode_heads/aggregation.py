@@ -6,6 +6,7 @@ position), so it is computed once and added.
 """
 
 from dataclasses import replace
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -13,6 +14,8 @@ from torch import Tensor, nn
 
 from hyro_mmseg.errors import InputError
 from hyro_mmseg.models.decode_heads.chunks import Chunks
+
+Projection = tuple[Tensor, Tensor]
 
 
 class GuidedProjection(nn.Module):
@@ -25,18 +28,17 @@ class GuidedProjection(nn.Module):
         self.k = nn.Linear(channels + guidance_channels, channels)
         self.v = nn.Linear(channels, channels)
 
-    def steer(self, guidance: Tensor) -> tuple[Tensor, Tensor]:
-        """What the guidance and the biases add to the queries and to the keys."""
-        q, k = (F.linear(guidance, m.weight[:, self.channels :], m.bias) for m in (self.q, self.k))
-        return q, k
+    def prepare(self, guidance: Tensor) -> Projection:
+        """One matrix for the features, and what the guidance and the biases add to its output."""
+        width = self.channels
+        weight = torch.cat([self.q.weight[:, :width], self.k.weight[:, :width], self.v.weight])
+        q, k = (F.linear(guidance, m.weight[:, width:], m.bias) for m in (self.q, self.k))
+        return weight, torch.cat([q, k, self.v.bias.to(q.dtype).expand_as(q)], dim=-1)
 
-    def forward(self, x: Tensor, steering: tuple[Tensor, Tensor]) -> tuple[Tensor, ...]:
-        """Map ``(..., L, C)`` to queries, keys and values, each ``(..., heads, L, C / heads)``."""
-        q = F.linear(x, self.q.weight[:, : self.channels]) + steering[0]
-        k = F.linear(x, self.k.weight[:, : self.channels]) + steering[1]
-        return tuple(
-            t.unflatten(-1, (self.num_heads, -1)).transpose(-3, -2) for t in (q, k, self.v(x))
-        )
+    def forward(self, x: Tensor, projection: Projection) -> tuple[Tensor, ...]:
+        """Map ``(..., L, C)`` to queries, keys and values, each ``(..., L, heads, C / heads)``."""
+        weight, offset = projection
+        return F.linear(x, weight).add_(offset).unflatten(-1, (3, self.num_heads, -1)).unbind(-3)
 
 
 def _mlp(channels: int, ratio: int, activation: nn.Module) -> nn.Sequential:
@@ -58,31 +60,35 @@ class WindowBlock(nn.Module):
         self.norm2 = nn.LayerNorm(channels)
         self.mlp = _mlp(channels, mlp_ratio, nn.GELU())
 
-    def forward(self, x: Tensor, guidance: Tensor, chunks: Chunks) -> Tensor:
-        """``x`` is ``(N, H, W, C)`` and ``guidance`` is ``(H, W, C)``."""
-        height, width = x.shape[1:3]
+    def prepare(self, guidance: Tensor) -> tuple:
+        """What :meth:`forward` needs for any class, from the guidance ``(H, W, C)``."""
+        height, width = guidance.shape[:2]
         if height % self.window or width % self.window:
             raise InputError(
                 f'window_size={self.window} does not divide the {height} x {width} grid.'
             )
         # As in Swin, a grid of one window is not shifted.
         shift = self.shift if max(height, width) > self.window else 0
-        order = self._window_order(height, width, shift, x.device)
+        order = self._window_order(height, width, shift, guidance.device)
         mask = self._mask(order, height, width, shift) if shift else None
-        steering = self.qkv.steer(guidance.flatten(0, 1)[order])
-        return chunks.map(self._run, x, order, mask, steering)
+        projection = self.qkv.prepare(guidance.flatten(0, 1)[order])
+        return order, order.flatten().argsort(), mask, projection
 
-    def _run(
-        self, x: Tensor, order: Tensor, mask: Tensor | None, steering: tuple[Tensor, Tensor]
+    def forward(
+        self, x: Tensor, order: Tensor, inverse: Tensor, mask: Tensor | None, projection: Projection
     ) -> Tensor:
+        """Map ``(N, H, W, C)`` to the same shape."""
         windows = x.flatten(1, 2).index_select(1, order.flatten()).unflatten(1, order.shape)
-        # Fused attention takes four axes, so windows and heads share one.
-        q, k, v = (t.flatten(1, 2) for t in self.qkv(self.norm1(windows), steering))
-        mixed = F.scaled_dot_product_attention(q, k, v, None if mask is None else mask.to(q.dtype))
-        mixed = mixed.unflatten(1, (len(order), -1)).transpose(2, 3).flatten(-2)
-        windows = windows + self.proj(mixed)
+        # Fused attention takes four axes, so classes and windows share one.
+        q, k, v = (
+            t.flatten(0, 1).transpose(1, 2) for t in self.qkv(self.norm1(windows), projection)
+        )
+        if mask is not None:
+            mask = mask.to(q.dtype).repeat(len(x), 1, 1, 1)
+        mixed = F.scaled_dot_product_attention(q, k, v, mask)
+        windows = windows + self.proj(mixed.transpose(1, 2).reshape(windows.shape))
         windows = windows + self.mlp(self.norm2(windows))
-        return windows.flatten(1, 2).index_select(1, order.flatten().argsort()).view(x.shape)
+        return windows.flatten(1, 2).index_select(1, inverse).view(x.shape)
 
     def _window_order(self, height: int, width: int, shift: int, device: torch.device) -> Tensor:
         """The flat positions in each window, ``(windows, window²)``."""
@@ -95,7 +101,7 @@ class WindowBlock(nn.Module):
         """Swin's penalty between the positions that the shift wrapped around and the others."""
         region = 2 * (order // width < shift) + (order % width < shift)
         apart = region[:, :, None] != region[:, None, :]
-        return -100.0 * apart.repeat_interleave(self.qkv.num_heads, dim=0)[None]
+        return -100.0 * apart[:, None]
 
 
 class SpatialAggregation(nn.Module):
@@ -104,14 +110,18 @@ class SpatialAggregation(nn.Module):
     def __init__(self, channels: int, num_heads: int, mlp_ratio: int, window: int) -> None:
         super().__init__()
         self.guidance_norm = nn.LayerNorm(channels)
-        self.blocks = nn.ModuleList(
+        self.blocks: Any = nn.ModuleList(
             WindowBlock(channels, num_heads, mlp_ratio, window, shift) for shift in (0, window // 2)
         )
 
     def forward(self, x: Tensor, guidance: Tensor, chunks: Chunks) -> Tensor:
+        """``x`` is ``(N, H, W, C)`` and ``guidance`` is ``(H, W, C)``."""
         guidance = self.guidance_norm(guidance)
-        for block in self.blocks:
-            x = block(x, guidance, chunks)
+        return chunks.map(self._run, x, [block.prepare(guidance) for block in self.blocks])
+
+    def _run(self, x: Tensor, prepared: list[tuple]) -> Tensor:
+        for block, shared in zip(self.blocks, prepared, strict=True):
+            x = block(x, *shared)
         return x
 
 
@@ -132,45 +142,53 @@ class ClassAggregation(nn.Module):
         self.norm1 = nn.LayerNorm(channels)
         self.qkv = GuidedProjection(channels, channels, num_heads)
         self.norm2 = nn.LayerNorm(channels)
-        self.mlp = _mlp(channels, mlp_ratio, nn.ReLU())
+        self.mlp = _mlp(channels, mlp_ratio, nn.ReLU(inplace=True))
 
     def forward(self, x: Tensor, guidance: Tensor, chunks: Chunks) -> Tensor:
         """``x`` is ``(N, H, W, C)`` and ``guidance`` is ``(N, C)``."""
         count, height, width, _ = x.shape
-        pooling = self.train_pooling if self.training else 1
-        p = x.permute(0, 3, 1, 2)
-        p = F.avg_pool2d(p, pooling) if pooling > 1 else p
-
         # With no copies the padding still takes part, times 0: DDP needs a gradient for it.
-        token = self.norm1(self.padding_token)[None]
-        _, key, value = self.qkv(token, self.qkv.steer(self.padding_guidance))
+        _, key, value = self.qkv(
+            self.norm1(self.padding_token), self.qkv.prepare(self.padding_guidance)
+        )
         key = _feature_map(key) * max(0, self.pad_to - count)
+        shared = self.qkv.prepare(guidance), key, value
+        positions = replace(chunks, size=max(1, chunks.size * height * width // count), axis=1)
 
-        positions = replace(chunks, size=max(1, chunks.size * height * width // count))
-        tokens = p.flatten(2).permute(2, 0, 1)
-        tokens = positions.map(self._run, tokens, self.qkv.steer(guidance), key, value)
-        p = tokens.permute(1, 2, 0).unflatten(2, p.shape[2:])
-        if pooling > 1:
-            p = F.interpolate(p, (height, width), mode='bilinear', align_corners=True)
-        return x + p.permute(0, 2, 3, 1)  # p holds x too: the authors count it twice.
+        # The result of _run holds its input too: the authors count it twice.
+        if not self.training or self.train_pooling == 1:
+            return positions.map(self._run_and_add, x.flatten(1, 2), *shared).view(x.shape)
+        pooled = F.avg_pool2d(x.permute(0, 3, 1, 2), self.train_pooling)
+        p = positions.map(self._run, pooled.flatten(2).mT, *shared).mT.unflatten(
+            2, pooled.shape[2:]
+        )
+        p = F.interpolate(p, (height, width), mode='bilinear', align_corners=True)
+        return x + p.permute(0, 2, 3, 1)
+
+    def _run_and_add(self, p: Tensor, *shared: Any) -> Tensor:
+        return p + self._run(p, *shared)
 
     def _run(
-        self, p: Tensor, steering: tuple[Tensor, Tensor], padding_key: Tensor, padding_value: Tensor
+        self, p: Tensor, projection: Projection, padding_key: Tensor, padding_value: Tensor
     ) -> Tensor:
-        p = p.contiguous()
-        q, k, v = self.qkv(self.norm1(p), steering)
+        """Map ``(N, positions, C)`` to the same shape."""
+        p = p.transpose(0, 1).contiguous()
+        q, k, v = (t.transpose(1, 2) for t in self.qkv(self.norm1(p), projection))
         # Sums over hundreds of classes overflow in half precision.
         with torch.autocast(p.device.type, enabled=False):
             q, k = _feature_map(q), _feature_map(k)
-            summary = k.mT @ v.to(k.dtype) + padding_key.mT * padding_value
-            total = k.sum(-2, keepdim=True) + padding_key
-            mixed = (q @ summary) / ((q * total).sum(-1, keepdim=True) + 1e-6)
+            summary = k.mT @ v.to(k.dtype) + padding_key[..., None] * padding_value[:, None]
+            total = k.sum(-2) + padding_key
+            mixed = (q @ summary) / (q @ total[..., None] + 1e-6)
         p = p + mixed.transpose(1, 2).flatten(-2).to(p.dtype)
-        return p + self.mlp(self.norm2(p))
+        return (p + self.mlp(self.norm2(p))).transpose(0, 1)
 
 
 def _feature_map(x: Tensor) -> Tensor:
-    return F.elu(x.to(torch.promote_types(x.dtype, torch.float32))) + 1
+    """``elu(x) + 1``, without elu's slow ``expm1``."""
+    x = x.to(torch.promote_types(x.dtype, torch.float32)).contiguous()
+    positive = x.relu()
+    return (x - positive).exp_() + positive
 
 
 class AggregationLayer(nn.Module):

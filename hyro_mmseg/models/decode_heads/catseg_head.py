@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import torch
 import torch.nn.functional as F
 from mmseg.registry import MODELS
 from torch import Tensor, nn
@@ -22,7 +21,7 @@ from hyro_mmseg.models.decode_heads.upsampling import UpsamplingStage
 DROPPED_LOGIT = -100.0
 """The logit of a class that is not among a view's ``max_classes`` best."""
 
-_CPU_CHUNK, _ACCELERATOR_CHUNK = 4, 64
+_CPU_CHUNK, _ACCELERATOR_CHUNK = 4, 256
 
 
 @MODELS.register_module()
@@ -44,7 +43,7 @@ class CATSegHead(OpenVocabHead):
         group_size: Channels in a group of the upsampling norms.
         cost_scale: If set, the head starts as ``CosineHead(logit_scale=cost_scale)``, and learns
             what to add to that.
-        chunk_size: Classes worked on at once; by default 4 on a CPU and 64 elsewhere.
+        chunk_size: Classes worked on at once; by default 4 on a CPU and 256 elsewhere.
         with_cp: Save memory in training by running each chunk again in the backward pass.
         loss_decode: Config of the loss; by default ``SoftmaxLoss``.
     """
@@ -143,7 +142,7 @@ class CATSegHead(OpenVocabHead):
         """One view's logits from its cost ``(N, h, w)``."""
         default = _CPU_CHUNK if cost.device.type == 'cpu' else _ACCELERATOR_CHUNK
         chunks = Chunks(self.chunk_size or default, self.with_cp)
-        x = self.embed(cost[:, None]).permute(0, 2, 3, 1).contiguous()
+        x = chunks.map(self._embed, cost)
         for layer in self.layers:
             x = layer(x, image_guidance, text_guidance, chunks)
         logits = chunks.map(self._upsample, x, stages)
@@ -151,6 +150,9 @@ class CATSegHead(OpenVocabHead):
             start = F.interpolate(cost[:, None], logits.shape[-2:], mode='bilinear')
             logits = logits + self.cost_scale * start
         return logits[:, 0]
+
+    def _embed(self, cost: Tensor) -> Tensor:
+        return self.embed(cost[:, None]).permute(0, 2, 3, 1)
 
     def _upsample(self, x: Tensor, stages: list[tuple]) -> Tensor:
         x = x.permute(0, 3, 1, 2)

@@ -17,13 +17,15 @@ class Chunks:
     Attributes:
         size: Classes in a chunk.
         recompute: Keep only each chunk's input for the backward pass, and run it again there.
+        axis: The axis that is cut.
     """
 
     size: int
     recompute: bool = False
+    axis: int = 0
 
     def map(self, step: Callable[..., Tensor], x: Tensor, *shared: object) -> Tensor:
-        """``step(x, *shared)``, for a step that treats each ``x[i]`` on its own."""
+        """``step(x, *shared)``, for a step that treats each slice of ``x`` on its own."""
         return self._loop(step, x, shared, _is_compiling())
 
     # torch.compile would unroll the loop and take minutes. It gets the step alone instead.
@@ -33,7 +35,19 @@ class Chunks:
     ) -> Tensor:
         if compiled:
             step = torch.compile(step)
-        if self.recompute and torch.is_grad_enabled():
-            step = partial(checkpoint, step, use_reentrant=False)
-        parts = [step(part, *shared) for part in x.split(self.size)]
-        return parts[0] if len(parts) == 1 else torch.cat(parts)
+        parts = x.split(self.size, self.axis)
+        if torch.is_grad_enabled():
+            run = partial(checkpoint, step, use_reentrant=False) if self.recompute else step
+            return torch.cat([run(part, *shared) for part in parts], self.axis)
+        first = step(parts[0], *shared)
+        if len(parts) == 1:
+            return first.contiguous()
+        # Filled as it goes, so that each chunk reuses the memory of the one before it.
+        shape = list(first.shape)
+        shape[self.axis] = x.shape[self.axis]
+        result = first.new_empty(shape)
+        for index, (part, place) in enumerate(
+            zip(parts, result.split(self.size, self.axis), strict=True)
+        ):
+            place.copy_(step(part, *shared) if index else first)
+        return result

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from hyro_mmseg.errors import InputError
 from hyro_mmseg.models.segmentors.caches import OutputCache, fingerprint
+from hyro_mmseg.models.segmentors.objective import Objective
 from hyro_mmseg.models.segmentors.protocol import Protocol
 from hyro_mmseg.models.segmentors.shortlist import shortlist
 from hyro_mmseg.models.segmentors.targets import Target
@@ -36,9 +37,7 @@ class OpenVocabSegmentor(BaseSegmentor):
             are averaged.
         frozen: Names of the parts above that are not to be trained.
         ignore_index: The label of an ignored pixel. MMSeg's own data sets use 255.
-        train_cfg: ``absent_classes=n`` shows the decode head only each picture's own classes and
-            ``n`` others. ``feature_cache_gb`` keeps that much of the backbone's output in memory.
-        test_cfg: The fields of :class:`Protocol`.
+        train_cfg, test_cfg: The fields of :class:`Objective` and of :class:`Protocol`.
         data_preprocessor: Changes to the default, which normalises as the backbone needs.
         pretrained: Only ``None``, which MMSeg's ``init_model`` passes.
     """
@@ -81,19 +80,18 @@ class OpenVocabSegmentor(BaseSegmentor):
                 raise InputError(f'frozen names {name!r}, and this model has no such part.')
             getattr(self, name).requires_grad_(False)
 
-        train_cfg = _known('train_cfg', train_cfg, ['absent_classes', 'feature_cache_gb'])
-        self.absent_classes = train_cfg.get('absent_classes')
-        if self.absent_classes is not None and self.absent_classes < 1:
-            raise InputError('train_cfg.absent_classes must be at least 1, or None for all.')
+        self.objective = Objective(**_known('train_cfg', train_cfg, Objective))
+        if self.objective.top_prompts and self.decode_head.loss_decode.activation != 'softmax':
+            raise InputError('train_cfg.top_prompts needs SoftmaxLoss.')
         self._text_cache = OutputCache(towers, _TEXT_CACHE_BYTES)
-        gigabytes = train_cfg.get('feature_cache_gb')
+        gigabytes = self.objective.feature_cache_gb
         self._feature_cache = OutputCache(towers, gigabytes * 1e9) if gigabytes else None
         if gigabytes and self._tunes_backbone:
             raise InputError(
                 'train_cfg.feature_cache_gb needs a backbone without trained adapters.'
             )
 
-        test_cfg = _known('test_cfg', test_cfg, [field.name for field in fields(Protocol)])
+        test_cfg = _known('test_cfg', test_cfg, Protocol)
         self.protocol = Protocol(
             **{'activation': self.decode_head.loss_decode.activation, **test_cfg}
         )
@@ -167,17 +165,12 @@ class OpenVocabSegmentor(BaseSegmentor):
         losses: dict[str, list[Tensor]] = {}
         for levels, sample, vocabulary in zip(images, data_samples, vocabularies, strict=True):
             whole = Target.of(sample, vocabulary, self.ignore_index)
-            some = whole
-            if self.absent_classes:
-                some = whole.sample_classes(self.absent_classes, sample.get('seed'))
-            for name, head, target in (
-                ('decode', self.decode_head, some),
-                ('aux', self.auxiliary_head, whole),
-            ):
-                if head is not None:
-                    logits = target.class_logits(head(levels, texts[vocabulary][target.prompts]))
-                    loss = head.loss_decode(logits, target.labels, target.class_weights)
-                    losses.setdefault(f'{name}.loss', []).append(loss)
+            heads = self.decode_head, self.auxiliary_head
+            own = self.objective.losses(
+                *heads, levels, texts[vocabulary], whole, sample.get('seed')
+            )
+            for name, loss in own.items():
+                losses.setdefault(name, []).append(loss)
         return {name: torch.stack(values).mean() for name, values in losses.items()}
 
     @torch.no_grad()
@@ -256,8 +249,9 @@ class OpenVocabSegmentor(BaseSegmentor):
         )
 
 
-def _known(name: str, settings: Mapping | None, keys: list[str]) -> dict:
-    """``settings``, unless one is misspelt and would be passed over."""
+def _known(name: str, settings: Mapping | None, holder: type) -> dict:
+    """``settings``, unless one is not a field of the dataclass ``holder``."""
+    keys = [field.name for field in fields(holder)]
     if unknown := sorted(set(settings or ()) - set(keys)):
         raise InputError(f'model.{name} has no setting {unknown[0]!r}. It has {", ".join(keys)}.')
     return dict(settings or {})

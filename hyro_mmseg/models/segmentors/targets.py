@@ -14,14 +14,15 @@ from hyro_mmseg.vocabulary import IGNORE_INDEX, Vocabulary
 class Target:
     """
     Attributes:
-        labels: ``(1, H, W)`` indices into the ``num_classes`` classes, or ``IGNORE_INDEX``.
+        labels: ``(1, H, W)`` indices into the kept classes, or ``IGNORE_INDEX``.
+        kept: Whether each class of the vocabulary is one of them.
         prompts: Indices of the vocabulary's prompts that ask for those classes.
         votes: The class of each of ``prompts``.
         class_weights: A factor on each class's pixels, if the data set balances its classes.
     """
 
     labels: Tensor
-    num_classes: int
+    kept: Tensor
     prompts: Tensor
     votes: Tensor
     class_weights: Tensor | None
@@ -40,11 +41,15 @@ class Target:
         weights = sample.get('class_weights')
         return cls(
             labels.masked_fill(ignored, IGNORE_INDEX),
-            len(vocabulary),
+            labels.new_ones(len(vocabulary), dtype=torch.bool),
             torch.arange(len(votes), device=labels.device),
             votes,
             None if weights is None else torch.as_tensor(weights, device=labels.device),
         )
+
+    @property
+    def num_classes(self) -> int:
+        return int(self.kept.sum())
 
     def sample_classes(self, absent: int, seed: int | None = None) -> 'Target':
         """Keep the classes in the picture, and ``absent`` of the others drawn at random.
@@ -52,19 +57,21 @@ class Target:
         With the sample's own ``seed``, the draw does not depend on the rest of its batch.
         """
         generator = None if seed is None else torch.Generator().manual_seed(seed)
-        labelled = self.labels != IGNORE_INDEX
-        kept = self.labels[labelled].bincount(minlength=self.num_classes) > 0
+        kept = self._present()
         others = (~kept).nonzero()[:, 0]
         kept[others[torch.randperm(len(others), generator=generator)[:absent]]] = True
-        renumbered, asked = kept.cumsum(0) - 1, kept[self.votes]
-        return Target(
-            renumbered[self.labels * labelled].where(labelled, IGNORE_INDEX),
-            int(kept.sum()),
-            self.prompts[asked],
-            renumbered[self.votes[asked]],
-            None if self.class_weights is None else self.class_weights[kept],
-        )
+        return self._narrowed(kept[self.votes])
 
+    def top_prompts(self, ranks: Tensor, count: int) -> 'Target':
+        """Keep the top prompt of each class in the picture, and fill up to ``count`` by rank."""
+        tops = ranks.new_full(self.kept.shape, -torch.inf).scatter_reduce(
+            0, self.votes, ranks, 'amax'
+        )
+        asked = self._present()[self.votes] & (ranks == tops[self.votes])
+        asked[ranks.masked_fill(asked, torch.inf).argsort(descending=True)[:count]] = True
+        return self._narrowed(asked)
+
+    @torch.compiler.disable
     def class_logits(self, logits: Tensor) -> Tensor:
         """Give each class its best prompt's logit: ``(1, prompts, h, w)`` to classes."""
         if len(self.votes) == self.num_classes:
@@ -72,3 +79,18 @@ class Target:
         index = self.votes.view(1, -1, 1, 1).expand_as(logits)
         best = logits.new_full((1, self.num_classes, *logits.shape[2:]), -torch.inf)
         return best.scatter_reduce(1, index, logits, 'amax')
+
+    def _present(self) -> Tensor:
+        return self.labels[self.labels != IGNORE_INDEX].bincount(minlength=len(self.kept)) > 0
+
+    def _narrowed(self, asked: Tensor) -> 'Target':
+        """From the whole vocabulary to the prompts where ``asked`` is true, and their classes."""
+        kept = torch.zeros_like(self.kept).index_fill_(0, self.votes[asked], True)
+        renumbered, labelled = kept.cumsum(0) - 1, self.labels != IGNORE_INDEX
+        return Target(
+            renumbered[self.labels * labelled].where(labelled, IGNORE_INDEX),
+            kept,
+            self.prompts[asked],
+            renumbered[self.votes[asked]],
+            None if self.class_weights is None else self.class_weights[kept],
+        )
