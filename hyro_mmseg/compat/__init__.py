@@ -10,12 +10,14 @@ from hyro_mmseg.compat import (  # noqa: E402
     cpu_distributed,
     inferencer,
     mmcv_ops,
+    url_checkpoints,
     visualizer,
 )
 
 mmcv_ops.install()
 config_paths.install()
 checkpoint_loading.install()
+url_checkpoints.install()
 cpu_distributed.install()
 visualizer.install()
 inferencer.install()
