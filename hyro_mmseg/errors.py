@@ -1,6 +1,7 @@
 """The error for what a user can put right."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class InputError(ValueError):
@@ -18,3 +19,15 @@ def reason(error: BaseException) -> str:
     """The first line of another library's error, to quote in ours."""
     lines = str(error).strip().splitlines()
     return lines[0].rstrip('.') if lines else type(error).__name__
+
+
+@contextmanager
+def blaming(problem: str, remedy: str) -> Iterator[None]:
+    """For a block that acts on the user's settings, and can raise anything if they are wrong."""
+    try:
+        yield
+    except (InputError, OSError):
+        raise
+    except Exception as error:
+        detail = reason(error).strip('\'"').partition('. ')[0][:200]
+        raise InputError(f'{problem} ({type(error).__name__}: {detail}). {remedy}') from error

@@ -1,6 +1,7 @@
 """What a model is asked to find, and the class tables of the benchmarks."""
 
 import csv
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -62,6 +63,9 @@ class Vocabulary:
             if not _is_text(prompt):
                 raise InputError(f'Class {self.names[vote]!r} has an empty prompt.')
         check_name_lengths((*self.names, *self.prompts))
+        for text in (*self.names, *self.prompts):
+            if re.search('[\ud800-\udfff]', text):  # No file or terminal could take it.
+                raise InputError(f'The name {text!r} is not valid Unicode. Type it again.')
         if self.colours and len(self.colours) != len(self):
             raise InputError(f'There are {len(self.colours)} colours for {len(self)} classes.')
 

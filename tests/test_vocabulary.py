@@ -31,6 +31,7 @@ def test_it_is_a_value():
     [
         ([], None, 'not 0'),
         (['cat', ' '], None, 'Class 1 has no name'),
+        (['caf\udce9'], None, 'not valid Unicode'),
         (['cat', 7], None, 'Class 1 has no name'),
         (['cat'], {'cat': ['']}, "'cat' has an empty prompt"),
         (['cat'], {'cat': []}, 'each class needs a prompt'),

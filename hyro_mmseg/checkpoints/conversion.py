@@ -28,6 +28,9 @@ def convert(released: str | Path, destination: str | Path) -> ModelFile:
             f'{released} is not a released HyRo or CAT-Seg checkpoint. '
             'For one that was trained here, use `hyro export`.'
         )
+    for key, value in theirs.items():
+        if not (isinstance(key, str) and isinstance(value, Tensor)):
+            raise InputError(f'{released} has {key!r}, which is no named tensor. Fetch it again.')
     name = _recognise(theirs)
     config = Config.fromfile(configs_dir() / 'hyro' / f'{name}.py')
     config.model.backbone.pretrained = None

@@ -1,23 +1,22 @@
 """The model file: one ``.safetensors``, with the model's config as JSON in its metadata."""
 
 import json
-import os
-import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
-from mmengine.registry import Registry
 from mmengine.runner import CheckpointLoader
 from mmseg.registry import MODELS, TRANSFORMS
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from hyro_mmseg import atomic
+from hyro_mmseg.checkpoints.config_checks import check_is_data
 from hyro_mmseg.compat.config_paths import configs_dir
-from hyro_mmseg.errors import InputError, reason
+from hyro_mmseg.errors import InputError, blaming, reason
 from hyro_mmseg.models.weights import BASE_DIGEST
 from hyro_mmseg.vocabulary import Vocabulary
 
@@ -52,7 +51,9 @@ class ModelFile:
             with safe_open(path, 'pt') as file:
                 text = (file.metadata() or {}).get(_METADATA_KEY)
         except SafetensorError as error:
-            raise InputError(f'{path} is damaged or truncated ({reason(error)}).') from error
+            raise InputError(
+                f'{path} is damaged or truncated ({reason(error)}). Copy or export it again.'
+            ) from error
         if text is None:
             raise InputError(
                 f'{path} holds no config, so `hyro export` or `hyro convert` did not make it.'
@@ -61,27 +62,25 @@ class ModelFile:
             fields = json.loads(text)
             version = fields.pop('format_version')
             result = cls(**fields) if version == FORMAT_VERSION else None
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise InputError(f'{path} has a damaged config ({reason(error)}).') from error
         if result is None:
             raise InputError(
                 f'{path} has format version {version}, and this hyro-mmseg reads version '
                 f'{FORMAT_VERSION}. Upgrade it.'
             )
-        result._check_components(path)
+        result._check(path)
         return result
 
     def write(self, path: str | Path, tensors: Mapping[str, Tensor]) -> None:
         """Write the file whole or not at all."""
         path = Path(path)
-        self._check_components(path)
+        self._check(path)
         try:
             text = json.dumps({'format_version': FORMAT_VERSION, **asdict(self)})
         except TypeError as error:
             raise InputError(f'The config for {path} is not plain data: {error}.') from error
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-            draft = Path(scratch, path.name)
+        with atomic.writing(path) as draft:
             draft.touch()
             mode = draft.stat().st_mode  # safetensors would leave the file to its owner alone.
             try:
@@ -89,9 +88,8 @@ class ModelFile:
                     {k: v.contiguous() for k, v in tensors.items()}, draft, {_METADATA_KEY: text}
                 )
             except SafetensorError as error:
-                raise InputError(f'Could not write {path}: {reason(error)}.') from error
+                raise OSError(reason(error)) from error
             draft.chmod(mode)
-            os.replace(draft, path)
 
     def to_config(self) -> Config:
         """A config that tests this model, by default on the benchmark of its own vocabulary."""
@@ -106,19 +104,15 @@ class ModelFile:
             config.test_dataloader.dataset.benchmark = vocabulary
         return config
 
-    def _check_components(self, path: str | Path) -> None:
-        """MMEngine would import and call any dotted name, and follow ``init_cfg`` to any file."""
-        if not (isinstance(self.model, dict) and isinstance(self.test_pipeline, list)):
-            raise InputError(f'{path} has a damaged config (no model or no pipeline).')
-        for config, registry in ((self.model, MODELS), (self.test_pipeline, TRANSFORMS)):
-            for key, value in _entries(config):
-                if key == 'type' and not _is_registered(value, registry):
-                    raise InputError(
-                        f'{path} names {value!r}, which is not a registered component. If it is '
-                        'your own, add --cfg-options custom_imports.imports=your_module.'
-                    )
-                if key in ('_scope_', 'init_cfg'):
-                    raise InputError(f'{path} sets {key}, which a model file may not.')
+    def _check(self, path: str | Path) -> None:
+        if field := _damaged_field(self):
+            raise InputError(f'{path} has a damaged config (its {field}). Export it again.')
+        check_is_data(self.model, MODELS, path)
+        check_is_data(self.test_pipeline, TRANSFORMS, path)
+        try:
+            Vocabulary.of(self.model.get('vocabulary', 'coco-stuff'))
+        except (ValueError, TypeError) as error:
+            raise InputError(f'{path} has a damaged vocabulary ({reason(error)}).') from error
 
 
 def plain(config: Any) -> Any:
@@ -138,7 +132,8 @@ def checked_destination(path: str | Path) -> Path:
 def load_from_model_file(filename: str, map_location: Any = None) -> dict:
     """Lets ``load_from`` and ``init_model`` take a model file like any checkpoint."""
     file = ModelFile.read(filename)
-    state: dict[str, Any] = load_file(filename)
+    with blaming(f'{filename} holds a damaged tensor', 'Copy or export it again.'):
+        state: dict[str, Any] = load_file(filename)
     if file.base_digest:
         state[BASE_DIGEST] = file.base_digest
     vocabulary = Vocabulary.of(file.model.get('vocabulary', 'coco-stuff'))
@@ -146,15 +141,20 @@ def load_from_model_file(filename: str, map_location: Any = None) -> dict:
     return {'state_dict': state, 'meta': {'dataset_meta': classes}}
 
 
-def _entries(config: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(config, dict):
-        yield from config.items()
-        config = list(config.values())
-    for child in config if isinstance(config, list) else ():
-        yield from _entries(child)
+def _damaged_field(file: ModelFile) -> str | None:
+    def is_list(value: object, kind: type) -> bool:
+        return isinstance(value, list) and all(isinstance(item, kind) for item in value)
 
+    def has(value: object, **kinds: type) -> bool:
+        return isinstance(value, dict) and all(
+            isinstance(value.get(key), kind) for key, kind in kinds.items()
+        )
 
-def _is_registered(name: Any, registry: Registry | None) -> bool:
-    if registry is None or not isinstance(name, str):
-        return False
-    return name in registry.module_dict or _is_registered(name, registry.parent)
+    sound = {
+        'model': has(file.model, type=str, backbone=dict),
+        'test_pipeline': is_list(file.test_pipeline, dict),
+        'base_digest': isinstance(file.base_digest, str | None),
+        'published': file.published is None or has(file.published, title=str, scores=dict),
+        'trained_on': file.trained_on is None or is_list(file.trained_on, str),
+    }
+    return next((field for field in sound if not sound[field]), None)

@@ -2,7 +2,7 @@
 
 from hyro_mmseg.datasets.benchmarks import BENCHMARKS, PUBLIC_BENCHMARKS
 from hyro_mmseg.datasets.class_list import read_class_list
-from hyro_mmseg.datasets.dataset import OpenVocabDataset, open_source
+from hyro_mmseg.datasets.dataset import OpenVocabDataset, listing_once, open_source
 from hyro_mmseg.datasets.transforms import (
     FixedAugmentations,
     LoadImage,
@@ -20,6 +20,7 @@ __all__ = [
     'OpenVocabDataset',
     'PackOpenVocabInputs',
     'ResizeShortSide',
+    'listing_once',
     'open_source',
     'read_class_list',
 ]

@@ -10,6 +10,7 @@ from PIL import ImageColor
 
 from hyro_mmseg.datasets.class_list_formats import Record, read_records
 from hyro_mmseg.errors import InputError
+from hyro_mmseg.limits import check_class_count
 from hyro_mmseg.vocabulary import IGNORE_INDEX, Vocabulary
 
 
@@ -30,6 +31,8 @@ def read_class_list(path: str | Path) -> ClassList:
         return _class_list(read_records(path))
     except InputError as error:
         raise InputError(f'{path}: {error}') from None
+    except RecursionError:
+        raise InputError(f'{path}: it is nested too deeply for a class list.') from None
 
 
 def parse_colour(value: Any) -> tuple[int, ...]:
@@ -49,6 +52,7 @@ def parse_colour(value: Any) -> tuple[int, ...]:
 def _class_list(records: list[Record]) -> ClassList:
     if not records:
         raise InputError('it names no class.')
+    check_class_count(len(records))
     phrases = [_phrases(record.get('name')) for record in records]
     if [] in phrases:
         raise InputError(f'class {phrases.index([])} has no name: {records[phrases.index([])]}.')

@@ -11,6 +11,13 @@ from typing import Any
 import ftfy
 
 from hyro_mmseg.errors import InputError, reason
+from hyro_mmseg.limits import (
+    MAX_CLASSES,
+    MAX_JSON_BYTES,
+    MAX_TABLE_BYTES,
+    check_class_count,
+    check_name_lengths,
+)
 
 Record = dict[str, Any]
 """``name``, and any of ``synonyms``, ``id`` and ``colour``, as the file has them."""
@@ -47,28 +54,42 @@ _DELIMITERS = '\t;,'
 
 
 def read_records(path: Path) -> list[Record]:
+    is_json = path.suffix.lower() == '.json'
+    if (size := path.stat().st_size) > (limit := MAX_JSON_BYTES if is_json else MAX_TABLE_BYTES):
+        raise InputError(
+            f'it has {size:,} bytes, and the limit for such a class list is {limit:,}.'
+        )
     try:
         text = unicodedata.normalize('NFC', ftfy.guess_bytes(path.read_bytes())[0]).lstrip('\ufeff')
     except UnicodeDecodeError as error:
         raise InputError(f'it is damaged: {reason(error)}.') from None
     if re.search('[\x00-\x08\x0e-\x1f]', text):
         raise InputError('it holds control characters, so it is not a text, CSV or JSON file.')
-    if path.suffix.lower() == '.json':
+    if is_json:
         try:
             return _from_json(json.loads(text))
-        except json.JSONDecodeError as error:
+        except InputError:
+            raise
+        except ValueError as error:
             raise InputError(f'it is not valid JSON: {reason(error)}.') from None
     lines = [line for line in text.splitlines(keepends=True) if not _COMMENT.match(line.strip())]
+    # Titles, headings and gaps are no classes, so the exact count is checked later.
+    if (filled := sum(bool(line.strip(_DELIMITERS + ' \r\n')) for line in lines)) > 2 * MAX_CLASSES:
+        check_class_count(filled)
     tables = [_split(lines, delimiter) for delimiter in _DELIMITERS]
     rows = [_trimmed(row) for row in max(tables, key=_fit)]
+    check_name_lengths(row[0] for row in rows if row)  # before any pattern is tried on them
     return _from_rows([row for row in rows if row], first_stands_apart=_stands_apart(rows))
 
 
 def _from_json(data: Any) -> list[Record]:
+    check_class_count(len(data) if isinstance(data, list | dict) else 0)
     if isinstance(data, dict):
         for key in ('classes', 'categories', 'labels', 'names', 'id2label'):
             if isinstance(data.get(key), list | dict):
                 records, palette = _from_json(data[key]), data.get('palette') or []
+                if not isinstance(palette, list):
+                    raise InputError('its palette should be a list of colours.')
                 if palette and len(palette) != len(records):
                     raise InputError(f'it has {len(palette)} colours for {len(records)} classes.')
                 for record, colour in zip(records, palette, strict=False):
@@ -163,6 +184,7 @@ def _under_header(header: list[str], rows: list[list[str]]) -> list[Record]:
 def _without_header(rows: list[list[str]], one_line_is_a_list: bool = True) -> list[Record]:
     """Tell the columns by their contents: an id, a name, synonyms and a colour, in any order."""
     if one_line_is_a_list and len(rows) == 1 and not any(_kind([cell]) for cell in rows[0]):
+        check_class_count(len(rows[0]))
         return [{'name': cell} for cell in rows[0]]
     for pattern in (_NUMBERED, _NUMBERED_AFTER):
         matches = [match for row in rows if (match := pattern.fullmatch(row[0]))]

@@ -1,7 +1,9 @@
 """The one dataset class."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,25 @@ from hyro_mmseg.vocabulary import IGNORE_INDEX
 
 _MASKS_TO_TRY = 20
 _MASKS_TO_COUNT = 2000
+_listed: ContextVar[dict[str, Source] | None] = ContextVar('listed', default=None)
+
+
+@contextmanager
+def listing_once() -> Iterator[None]:
+    """Within this block, :func:`open_source` does not walk the same folders twice."""
+    token = _listed.set({})
+    try:
+        yield
+    finally:
+        _listed.reset(token)
+
+
+def _once(find: Callable[..., Source], *arguments: object) -> Source:
+    if (listed := _listed.get()) is None:
+        return find(*arguments)
+    if (key := repr((find, arguments))) not in listed:
+        listed[key] = find(*arguments)
+    return listed[key]
 
 
 def open_source(
@@ -41,14 +62,14 @@ def open_source(
     """
     if images and masks and classes and not benchmark:
         folders = Path(images).expanduser(), Path(masks).expanduser()
-        return open_folders(*folders, classes, ignore, reduce_zero_label)
+        return _once(open_folders, *folders, classes, ignore, reduce_zero_label)
     if not benchmark or images or masks or classes:
         raise InputError('Give either a benchmark, or all of images, masks and classes.')
     if ignore or reduce_zero_label:
         raise InputError(f"{benchmark}'s ids are known: leave out ignore and reduce_zero_label.")
     if benchmark not in BENCHMARKS:
         raise InputError(f'{benchmark!r} is not a benchmark. Choose from {", ".join(BENCHMARKS)}.')
-    return BENCHMARKS[benchmark].open(Path(data_root).expanduser(), split)
+    return _once(BENCHMARKS[benchmark].open, Path(data_root).expanduser(), split)
 
 
 @DATASETS.register_module()

@@ -59,10 +59,10 @@ def _coding(
 ) -> LabelCoding:
     names = listed.vocabulary.names
     ignore = [ignore] if isinstance(ignore, int | str) else ignore
-    ignored_ids = [int(value) for value in ignore if str(value).isdigit()]
+    ignored_ids = [int(value) for value in ignore if str(value).isdecimal()]
     if max(ignored_ids, default=0) > IGNORE_INDEX:
         raise InputError(f'The id to ignore, {max(ignored_ids)}, is above {IGNORE_INDEX}.')
-    ignored_colours = [parse_colour(value) for value in ignore if not str(value).isdigit()]
+    ignored_colours = [parse_colour(value) for value in ignore if not str(value).isdecimal()]
     if reduce_zero_label and (listed.ids or names[0].lower().strip('_') in _NAMES_OF_ZERO):
         cause = 'gives its own ids' if listed.ids else f'starts with "{names[0]}", which is id 0'
         raise InputError(

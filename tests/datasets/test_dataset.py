@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from hyro_mmseg import IGNORE_INDEX, InputError
-from hyro_mmseg.datasets import OpenVocabDataset
+from hyro_mmseg.datasets import OpenVocabDataset, listing_once, open_source
 from tests.helpers import write_data_root
 
 LOAD = [dict(type='LoadImage'), dict(type='LoadLabels')]
@@ -73,3 +73,10 @@ def test_shapes_are_generated_and_the_splits_share_no_picture(tmp_path):
     ]
     train, val = ({d[i]['gt_seg_map'].tobytes() for i in range(len(d))} for d in datasets)
     assert (len(train), len(val), train & val) == (400, 24, set())
+
+
+def test_a_command_lists_each_data_set_once(data_root):
+    with listing_once():
+        first, again = (OpenVocabDataset('voc20', data_root=data_root) for _ in range(2))
+        assert again.source is first.source is not open_source('voc20', 'train', data_root)
+    assert open_source('voc20', data_root=data_root) is not first.source

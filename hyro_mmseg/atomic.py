@@ -1,0 +1,39 @@
+"""Writing a file whole or not at all."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from hyro_mmseg.errors import InputError, reason
+
+
+@contextmanager
+def writing(path: str | Path) -> Iterator[Path]:
+    """Give a hidden draft to fill. It replaces ``path`` once all of it is on the disk."""
+    path = Path(path)
+    draft = path.with_name(f'.draft-{os.getpid()}-{path.name}')
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield draft
+        with draft.open('rb+') as file:
+            os.fsync(file.fileno())
+        os.replace(draft, path)
+    except OSError as error:
+        raise InputError(
+            f'Could not write {path}: {error.strerror or reason(error)}. '
+            'Make room, or use another folder; earlier files are unharmed.'
+        ) from error
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def write_text(path: str | Path, text: str, encoding: str = 'utf-8') -> None:
+    with writing(path) as draft:
+        draft.write_text(text, encoding, newline='')
+
+
+def drafts_in(folder: str | Path, pattern: str) -> list[Path]:
+    """What killed processes left of the files whose names match a glob ``pattern``."""
+    return sorted(Path(folder).glob(f'.draft-*-{pattern}'))
