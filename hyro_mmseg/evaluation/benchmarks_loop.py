@@ -5,12 +5,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from mmengine.dist import is_main_process
+from mmengine.dist import broadcast_object_list, is_main_process
+from mmengine.model import is_model_wrapper
 from mmengine.runner import BaseLoop, Runner, TestLoop
 from mmseg.registry import DATASETS, LOOPS
 from tqdm import tqdm
 
 from hyro_mmseg.datasets import BENCHMARKS
+from hyro_mmseg.evaluation.finished import FinishedScores, data_key, files_key, key_of, model_key
 from hyro_mmseg.evaluation.report import results_table, write_class_scores, write_results
 
 
@@ -18,12 +20,17 @@ from hyro_mmseg.evaluation.report import results_table, write_class_scores, writ
 class BenchmarksLoop(BaseLoop):
     """Run MMEngine's test loop on each data set, saving the results as they come.
 
+    A data set is not scored again in the same work folder while model, data and settings stay.
+
     Args:
         dataloader, evaluator: Configs, as the runner passes them to any test loop.
         datasets: Configs by name. Each takes the place of the dataloader's own in turn.
         missing: Benchmarks that were asked for and not found, which get an empty column.
         limit: Score only this many images of each.
         published: A released model's ``title`` and ``scores``, to quote in the table.
+        outputs: Folders where hooks write files, in a subfolder for each data set. A change in
+            those files has the data set scored again.
+        reuse: ``False`` scores everything again.
         **kwargs: For ``TestLoop``.
 
     Attributes:
@@ -39,16 +46,20 @@ class BenchmarksLoop(BaseLoop):
         missing: Sequence[str] = (),
         limit: int | None = None,
         published: Mapping | None = None,
+        outputs: Sequence[str] = (),
+        reuse: bool = True,
         **kwargs: Any,
     ) -> None:
         self._missing, self._published = missing, published
-        self._loops = {}
+        self._outputs, self._reuse = outputs, reuse
+        self._loops, self._settings = {}, {}
         for name, config in datasets.items():
             dataset = DATASETS.build(config)
             if limit and limit < len(dataset):
                 dataset.get_subset_(limit)
             loader = {**dataloader, 'dataset': dataset}
             self._loops[name] = _TestLoopWithBar(runner, loader, evaluator, **kwargs)
+            self._settings[name] = key_of(config, dataloader.get('batch_size'), evaluator, kwargs)
         self.current = next(iter(self._loops))
         super().__init__(runner, self._loops[self.current].dataloader)
 
@@ -57,25 +68,65 @@ class BenchmarksLoop(BaseLoop):
         return self._loops[self.current].evaluator
 
     def run(self) -> dict[str, dict]:
-        results, folder = {}, Path(self.runner.work_dir)
-        for name, loop in self._loops.items():
-            self.current, self.dataloader = name, loop.dataloader  # Hooks read these.
-            results[name] = loop.run_as(name)
-            write_results(results, folder / 'results.json')
-            for metric in loop.evaluator.metrics:
-                if hasattr(metric, 'per_class'):
-                    write_class_scores(metric.per_class, folder / 'per_class' / f'{name}.csv')
+        folder = Path(self.runner.work_dir)
+        finished = FinishedScores(folder / 'finished.json')
+        keys = self._input_keys() if is_main_process() else {}
+        # The main process decides, since the others may see other files.
+        shared = [{n: finished.get(n, self._key(n, k)) for n, k in keys.items() if self._reuse}]
+        broadcast_object_list(shared)
+        done = {name: result for name, result in shared[0].items() if result}
 
+        for name, loop in self._loops.items():
+            if name in done:
+                self.runner.logger.info(
+                    f'{name} was scored before with this model and data. '
+                    f'To score it again, remove {finished.path}.'
+                )
+            else:
+                self.current, self.dataloader = name, loop.dataloader  # Hooks read these.
+                done[name] = {'scores': loop.run_as(name), 'per_class': loop.per_class}
+                if name in keys:
+                    finished.put(name, self._key(name, keys[name]), done[name])
+            results = {known: done[known]['scores'] for known in self._loops if known in done}
+            write_results(results, folder / 'results.json')
+            if per_class := done[name]['per_class']:
+                write_class_scores(per_class, folder / 'per_class' / f'{name}.csv')
+
+        self._log_table(results, folder)
+        return results
+
+    def _input_keys(self) -> dict[str, str]:
+        """For each data set that can list its files, a hash of all that its scores depend on."""
+        model, config = self.runner.model, self.runner.cfg
+        of_model = key_of(
+            model_key(model.module if is_model_wrapper(model) else model),
+            config.get('model'),
+            config.get('custom_hooks'),
+        )
+        return {
+            name: key_of(of_model, self._settings[name], data_key(loop.dataloader.dataset))
+            for name, loop in self._loops.items()
+            if hasattr(loop.dataloader.dataset, 'get_data_info')
+        }
+
+    def _key(self, name: str, inputs: str) -> str:
+        written = [files_key(sorted(Path(folder, name).rglob('*'))) for folder in self._outputs]
+        return key_of(inputs, self._outputs, written)
+
+    def _log_table(self, results: Mapping[str, Mapping], folder: Path) -> None:
         asked = [*results, *self._missing]
         titles = {name: known.title for name, known in BENCHMARKS.items() if name in asked}
         titles.update({name: name for name in asked if name not in titles})
         table = results_table(results, titles, self._published)
         absent = f'\nNot found, so not scored: {", ".join(self._missing)}.' * bool(self._missing)
         self.runner.logger.info(f'Scores, also in {folder / "results.json"}:\n{table}{absent}')
-        return results
 
 
 class _TestLoopWithBar(TestLoop):
+    @property
+    def per_class(self) -> list:
+        return next((m.per_class for m in self.evaluator.metrics if hasattr(m, 'per_class')), [])
+
     def run_as(self, name: str) -> dict:
         self._bar = tqdm(
             desc=name,

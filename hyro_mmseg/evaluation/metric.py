@@ -33,7 +33,10 @@ class OpenVocabIoUMetric(BaseMetric):
 
     def __init__(self, ignore_index: int = IGNORE_INDEX, prefix: str = '', **kwargs: Any) -> None:
         self.default_prefix = prefix  # MMEngine warns when both are None.
-        super().__init__(**kwargs)
+        # 'gpu' gathers over the process group, on a CPU too; 'cpu' needs a folder that all share.
+        super().__init__(
+            **{'collect_device': 'cpu' if 'collect_dir' in kwargs else 'gpu', **kwargs}
+        )
         self.ignore_index = ignore_index
         self.per_class: list[ClassScore] = []
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from mmengine.dist import master_only
 from prettytable import PrettyTable
 
+from hyro_mmseg import atomic
 from hyro_mmseg.evaluation.metric import ClassScore
 
 
@@ -32,14 +33,13 @@ def results_table(
 
 @master_only
 def write_results(results: Mapping[str, Mapping], path: Path) -> None:
-    path.write_text(json.dumps(results, indent=2, default=float) + '\n')
+    atomic.write_text(path, json.dumps(results, indent=2, default=float) + '\n')
 
 
 @master_only
 def write_class_scores(scores: Sequence[ClassScore], path: Path) -> None:
-    path.parent.mkdir(exist_ok=True)
     # Without the byte-order mark, Excel garbles names that are not ASCII.
-    with path.open('w', encoding='utf-8-sig', newline='') as file:
+    with atomic.writing(path) as draft, draft.open('w', encoding='utf-8-sig', newline='') as file:
         writer = csv.writer(file)
         writer.writerow(['index', 'name', 'IoU', 'true_pixels', 'predicted_pixels'])
         writer.writerows([i, _as_text(name), *rest] for i, (name, *rest) in enumerate(scores))

@@ -27,8 +27,8 @@ def test_two_processes_train_and_score_as_one_does(tmp_path, data_root):
     checkpoint, results = str(tmp_path / 'work' / 'iter_2.pth'), tmp_path / 'work' / 'results.json'
     launch('dist_test.sh', config, checkpoint, 2)
     shared = json.loads(results.read_text())
-    assert main(['test', config, checkpoint]) == 0
-    assert shared == json.loads(results.read_text())
+    assert main(['test', config, checkpoint, '--work-dir', str(tmp_path)]) == 0
+    assert shared == json.loads((tmp_path / 'results.json').read_text())
     assert shared['coco-stuff']['images'] == 3
 
 
