@@ -3,11 +3,13 @@
 from pathlib import Path
 
 from mmengine.config import Config
-from mmengine.runner import load_checkpoint
 from mmseg.registry import MODELS
 
 from hyro_mmseg.checkpoints.model_file import ModelFile, checked_destination, plain
-from hyro_mmseg.datasets.configs import training_prompts
+from hyro_mmseg.datasets.configs import leaf_datasets, training_prompts
+from hyro_mmseg.engine.checkpoint_hook import BASE_WEIGHT_NAMES
+from hyro_mmseg.engine.loading import load_weights, read_checkpoint
+from hyro_mmseg.errors import InputError, blaming
 from hyro_mmseg.models.weights import digest_of
 
 
@@ -18,9 +20,16 @@ def export(config: Config, checkpoint: str | Path, destination: str | Path) -> M
     model, are written too.
     """
     destination = checked_destination(destination)
-    model = MODELS.build(config.model)
+    trained = read_checkpoint(str(checkpoint))
+    with blaming('The config of the model cannot be used', 'Check it, and any --cfg-options.'):
+        model = MODELS.build(config.model)
+    if not hasattr(model, 'base_weights'):
+        raise InputError(
+            f'A model file holds an OpenVocabSegmentor, not {type(model).__name__}. '
+            'Use the config and the checkpoint as they are.'
+        )
     digest: str | None = digest_of(model.base_weights.values())
-    load_checkpoint(model, str(checkpoint), map_location='cpu')
+    load_weights(model, trained, str(checkpoint))
     tensors, base = model.state_dict(), model.base_weights
 
     settings = plain(config.model)
@@ -31,10 +40,10 @@ def export(config: Config, checkpoint: str | Path, destination: str | Path) -> M
             backbone['pretrained'] = None
     else:
         tensors = {key: value for key, value in tensors.items() if key not in base}
-        for key in backbone.keys() & {'pretrained', 'image_model', 'text_model'}:
+        for key in backbone.keys() & BASE_WEIGHT_NAMES:
             if (local := Path(backbone[key]).expanduser()).exists():
                 backbone[key] = str(local.resolve())
-    pipeline = plain(config.test_dataloader.dataset.pipeline)
+    pipeline = plain(next(leaf_datasets(config.test_dataloader.dataset))['pipeline'])
     file = ModelFile(settings, pipeline, digest, trained_on=training_prompts(config))
     file.write(destination, tensors)
     return file

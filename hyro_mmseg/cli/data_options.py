@@ -7,7 +7,7 @@ from mmengine.config import Config
 from mmseg.registry import DATASETS
 
 from hyro_mmseg.datasets.configs import leaf_datasets
-from hyro_mmseg.errors import InputError
+from hyro_mmseg.errors import InputError, blaming
 
 _LOADERS = ('train_dataloader', 'val_dataloader', 'test_dataloader')
 _OWN_DATA = ('images', 'masks', 'classes', 'ignore', 'reduce_zero_label')
@@ -56,4 +56,10 @@ def set_data_root(config: Config, data_root: str | None) -> None:
 def require_files(dataset: Mapping) -> None:
     """Report missing files now, not once the model has been built."""
     for leaf in leaf_datasets(dataset):
-        DATASETS.build({**leaf, 'lazy_init': True})
+        with blaming('The config of a data set cannot be used', 'Check it, and any --cfg-options.'):
+            DATASETS.build({**leaf, 'lazy_init': True})
+
+
+def require_sections(config: Config, source: str, *names: str) -> None:
+    if missing := [name for name in names if not isinstance(config.get(name), Mapping)]:
+        raise InputError(f'{source} has no {missing[0]}, which this command needs. Add one.')

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from hyro_mmseg.checkpoints import export
-from hyro_mmseg.cli import config_options
+from hyro_mmseg.cli import config_options, data_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,6 +18,7 @@ def run(args: argparse.Namespace) -> None:
     config_options.import_extensions(args)
     config = config_options.read_config(args.config)
     config_options.apply_cfg_options(config, args)
+    data_options.require_sections(config, args.config, 'test_dataloader')
     file = export(config, args.checkpoint, args.model)
     size = Path(args.model).expanduser().stat().st_size / 1e6
     base = 'It names its base weights' if file.base_digest else 'It holds its base weights too'

@@ -5,19 +5,19 @@ import sys
 from pathlib import Path
 
 from mmengine.config import Config
-from mmengine.runner import Runner
 
 from hyro_mmseg.apis import SavePredictionsHook
 from hyro_mmseg.checkpoints import ModelFile, find_model
 from hyro_mmseg.cli import config_options, data_options
-from hyro_mmseg.datasets import BENCHMARKS, PUBLIC_BENCHMARKS
+from hyro_mmseg.cli.runner import CommandRunner
+from hyro_mmseg.datasets import BENCHMARKS, PUBLIC_BENCHMARKS, listing_once
 from hyro_mmseg.engine import MergeAdaptersHook
 from hyro_mmseg.errors import InputError
 
 _OWN = 'own'
 
 
-class _TestRunner(Runner):
+class _TestRunner(CommandRunner):
     def dump_config(self) -> None:
         """Leave the training run's config in the work folder as it is; the log has this one."""
 
@@ -43,6 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     data_options.add_data_arguments(parser)
 
 
+@listing_once()
 def run(args: argparse.Namespace) -> None:
     if args.limit is not None and args.limit < 1:
         raise InputError(f'--limit must be at least 1, not {args.limit}.')
@@ -59,6 +60,7 @@ def run(args: argparse.Namespace) -> None:
         file = ModelFile.read(weights)
         config, published = file.to_config(), file.published
     config_options.apply_run_arguments(config, args, args.model)
+    data_options.require_sections(config, args.model, 'test_dataloader', 'test_cfg')
     data_options.set_data_root(config, args.data_root)
     config.load_from, config.resume = weights, False
     if args.tta:
@@ -70,6 +72,8 @@ def run(args: argparse.Namespace) -> None:
         missing=missing,
         limit=args.limit,
         published=published,
+        outputs=[folder for folder in (args.out, args.show_dir) if folder],
+        reuse=not args.show,
     )
 
     runner = _TestRunner.from_cfg(config)

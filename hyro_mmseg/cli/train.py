@@ -4,17 +4,37 @@ import argparse
 from dataclasses import asdict
 from pathlib import Path
 
+import torch
 from mmengine.config import Config
 from mmengine.device import get_device
-from mmengine.logging import print_log
-from mmengine.runner import Runner
+from mmengine.dist import master_only
 
+from hyro_mmseg import atomic
 from hyro_mmseg.checkpoints import ModelFile, find_model
 from hyro_mmseg.checkpoints.model_file import plain
 from hyro_mmseg.cli import config_options, data_options
-from hyro_mmseg.datasets import open_source
+from hyro_mmseg.cli.runner import CommandRunner
+from hyro_mmseg.datasets import listing_once, open_source
 from hyro_mmseg.engine import NewPartsHook
+from hyro_mmseg.engine.resuming import MARKER, ResumePoint, find_resume_point
 from hyro_mmseg.errors import InputError
+
+
+class _TrainRunner(CommandRunner):
+    @master_only
+    def dump_config(self) -> None:
+        """A resumed run writes over the copy that it may need again."""
+        with atomic.writing(Path(self.work_dir, Path(self.cfg.filename).name)) as draft:
+            self.cfg.dump(draft)
+
+    def go_on_from(self, point: ResumePoint) -> None:
+        """MMEngine would prefer ``load_from``, which is where the run began."""
+        for sentence in point.passed_over:
+            self.logger.warning(f'Passed over: {sentence}')
+        if point.checkpoint:
+            self._load_from, self._resume = point.checkpoint, True
+        else:
+            self.logger.info(f'{self.work_dir} has no checkpoint to resume; starting at step 0.')
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="train this model file or released model, by the config's recipe",
     )
     parser.add_argument(
-        '--resume', action='store_true', help='go on from the last checkpoint in the work folder'
+        '--resume', action='store_true', help="go on from the work folder's newest whole checkpoint"
     )
     parser.add_argument('--amp', action='store_true', help='train in mixed precision, on a GPU')
     config_options.add_run_arguments(parser)
@@ -34,15 +54,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     own.add_argument('--val-masks', metavar='DIR', help='their masks')
 
 
+@listing_once()
 def run(args: argparse.Namespace) -> None:
     config_options.import_extensions(args)
     config = config_options.read_config(args.config)
+    data_options.require_sections(config, args.config, 'train_dataloader', 'train_cfg')
     new_parts = _start_from(config, find_model(args.start_from)) if args.start_from else []
     _use_own_data(config, args)
     config_options.apply_run_arguments(config, args, args.config)
     data_options.set_data_root(config, args.data_root)
-    if args.resume:
-        _resume(config)
+    _make_resumable(config)
+    point = _resume_point(config) if args.resume else None
     if args.amp:
         if get_device() == 'cpu':
             raise InputError('--amp needs a GPU, and torch finds none.')
@@ -51,10 +73,23 @@ def run(args: argparse.Namespace) -> None:
         if config.get(loader):
             data_options.require_files(config[loader].dataset)
 
-    runner = Runner.from_cfg(config)
-    if new_parts and not config.get('resume'):
+    runner = _TrainRunner.from_cfg(config)
+    if point:
+        runner.go_on_from(point)
+    elif Path(config.work_dir, MARKER).exists() and not config.get('resume'):
+        runner.logger.warning(
+            f'{config.work_dir} has checkpoints of an earlier run, which this one may write over. '
+            'To go on with that run, stop now and add --resume.'
+        )
+    if new_parts and not runner._resume:
         runner.register_hook(NewPartsHook(new_parts))
-    runner.train()
+    try:
+        runner.train()
+    except torch.cuda.OutOfMemoryError as error:
+        raise InputError(
+            'The GPU is out of memory. For the same updates in less of it, add '
+            '--cfg-options train_cfg.accumulate=N, where N divides the batch.'
+        ) from error
 
 
 def _start_from(config: Config, path: Path) -> list[str]:
@@ -106,16 +141,21 @@ def _use_own_data(config: Config, args: argparse.Namespace) -> None:
         config.val_dataloader = config.val_evaluator = config.val_cfg = None
 
 
-def _resume(config: Config) -> None:
-    """Prefer the work folder's own checkpoint to ``load_from``, which is where the run began.
+def _make_resumable(config: Config) -> None:
+    """Put our loop and checkpoint hook in the place of MMEngine's, whose arguments they take."""
+    for section, theirs, ours in (
+        (config.train_cfg, 'IterBasedTrainLoop', 'ResumableTrainLoop'),
+        (_checkpoint_hook(config), 'CheckpointHook', 'AtomicCheckpointHook'),
+    ):
+        if section.get('type') == theirs:
+            section['type'] = ours
 
-    MMEngine would take ``load_from``, and so start a pre-empted run from another run's last step.
-    """
-    marker = Path(config.work_dir, 'last_checkpoint')
-    if marker.is_file():
-        # The marker holds an absolute path, which is stale once the folder has moved.
-        last = Path(marker.read_text().strip())
-        beside = marker.with_name(last.name)
-        config.load_from, config.resume = str(beside if beside.is_file() else last), True
-    else:
-        print_log(f'{config.work_dir} has no checkpoint to resume; starting at step 0.')
+
+def _resume_point(config: Config) -> ResumePoint:
+    hook = _checkpoint_hook(config)
+    usual = 'epoch_{}.pth' if hook.get('by_epoch', True) else 'iter_{}.pth'
+    return find_resume_point(config.work_dir, hook.get('filename_tmpl') or usual)
+
+
+def _checkpoint_hook(config: Config) -> dict:
+    return (config.get('default_hooks') or {}).get('checkpoint') or {}

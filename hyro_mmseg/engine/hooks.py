@@ -1,18 +1,13 @@
 """What happens as a run starts."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from mmengine.hooks import Hook
-from mmengine.model import is_model_wrapper
 from mmengine.runner import Runner
 from mmseg.registry import HOOKS
 
+from hyro_mmseg.engine.runner_state import model_of
 from hyro_mmseg.errors import InputError
-
-
-def _model_of(runner: Runner) -> Any:
-    return runner.model.module if is_model_wrapper(runner.model) else runner.model
 
 
 @HOOKS.register_module()
@@ -28,12 +23,12 @@ class StartupHook(Hook):
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
         self._loaded = True
         state = checkpoint.get('state_dict', checkpoint)
-        self._with_base_weights = _model_of(runner).base_weights.keys() <= state.keys()
+        self._with_base_weights = model_of(runner).base_weights.keys() <= state.keys()
         # On resuming, MMEngine would run this entry as Python. It never writes one itself.
         checkpoint.get('meta', {}).pop('config', None)
 
     def before_train(self, runner: Runner) -> None:
-        model = _model_of(runner)
+        model = model_of(runner)
         if 'decode_head' in model.frozen and model.decode_head.state_dict() and not self._loaded:
             raise InputError(
                 'This config freezes the head, so it must start from a trained model. '
@@ -53,7 +48,7 @@ class StartupHook(Hook):
         self._log_model(runner)
 
     def _log_model(self, runner: Runner) -> None:
-        model, log = _model_of(runner), runner.logger.info
+        model, log = model_of(runner), runner.logger.info
         loaded = 'from the checkpoint above'
         log(f'Base weights: {loaded if self._with_base_weights else model.backbone.source}')
         log(f'Trained weights: {loaded if self._loaded else "none yet"}')
@@ -74,7 +69,7 @@ class NewPartsHook(Hook):
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
         for part in self.parts:
             runner.logger.info(f'{part} is new, and keeps its initial weights')
-            initial = getattr(_model_of(runner), part).state_dict(prefix=f'{part}.')
+            initial = getattr(model_of(runner), part).state_dict(prefix=f'{part}.')
             checkpoint['state_dict'].update(initial)
 
 
@@ -85,6 +80,6 @@ class MergeAdaptersHook(Hook):
     priority = 'LOW'  # after StartupHook has counted them
 
     def before_test(self, runner: Runner) -> None:
-        backbone = _model_of(runner).backbone
+        backbone = model_of(runner).backbone
         if hasattr(backbone, 'merge_adapters'):
             backbone.merge_adapters()

@@ -15,6 +15,7 @@ from hyro_mmseg import InputError, Vocabulary
 from hyro_mmseg.checkpoints import ModelFile, export
 from hyro_mmseg.cli import main
 from hyro_mmseg.compat.checkpoint_loading import load_from_local
+from hyro_mmseg.models.weights import BASE_DIGEST, digest_of
 from tests.helpers import ADAPTER, MAIN, log_of, perturb, tiny_config, tiny_model, tiny_run
 
 PAIRED, FROZEN_HEAD = 'hyro_dinov2-s_coco-stuff', 'hyro-frozen-head_vit-b16_coco-stuff'
@@ -102,6 +103,11 @@ def test_format_version_1_still_opens_and_predicts_the_same():
         (lambda c: c['test_pipeline'].append({'type': 'os'}), "'os', which is not a registered"),
         (lambda c: c['model'].update(_scope_='other'), 'sets _scope_'),
         (lambda c: c['model']['neck'].update(init_cfg={}), 'sets init_cfg'),
+        (lambda c: c['model']['neck'].update(class_weight='a.pkl'), 'from another file'),
+        (lambda c: c['model']['neck'].update({"a': f(), 'b": 1}), 'not a plain name'),
+        (lambda c: c['model'].update(template='{} {{$HOME:a}}'), 'environment variable'),
+        (lambda c: c['model'].update(vocabulary=['a'] * 10_001), 'limit is 10,000'),
+        (lambda c: c.update(trained_on='cat'), 'its trained_on'),
     ],
 )
 def test_a_config_that_cannot_be_trusted_is_refused(tmp_path, change, message):
@@ -133,6 +139,7 @@ def test_a_model_file_scores_as_its_checkpoint_does(tmp_path, data_root):
             main(['test', *model, '--data-root', str(data_root), '--work-dir', str(tmp_path)]) == 0
         )
         results.append(json.loads((tmp_path / 'results.json').read_text()))
+        (tmp_path / 'finished.json').unlink()
     assert results[0] == results[1] and list(results[0]) == ['coco-stuff']
 
 
@@ -152,6 +159,9 @@ def test_training_starts_from_a_model_file(tmp_path, data_root, towers, source, 
     assert 'Trained weights: from the checkpoint' in log_of(tmp_path / 'work')
 
     start, end = model.state_dict(), load_from_local(tmp_path / 'work' / 'iter_2.pth')['state_dict']
+    if source == PAIRED:  # Its towers have names, so the checkpoint has only their hash.
+        assert end.pop(BASE_DIGEST) == digest_of(model.base_weights.values())
+        end.update(model.base_weights)
     assert_close({key: end[key] for key in start}, start, rtol=0, atol=1e-3)
     moved = {k for k in end if k not in start or not torch.equal(start[k], end[k])}
     assert {key.partition('.')[0] for key in moved} == trained
