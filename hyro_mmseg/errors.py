@@ -1,7 +1,7 @@
 """The error for what a user can put right."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 
 class InputError(ValueError):
@@ -31,3 +31,7 @@ def blaming(problem: str, remedy: str) -> Iterator[None]:
     except Exception as error:
         detail = reason(error).strip('\'"').partition('. ')[0][:200]
         raise InputError(f'{problem} ({type(error).__name__}: {detail}). {remedy}') from error
+
+
+def blaming_config_of(part: str) -> AbstractContextManager[None]:
+    return blaming(f'The config of {part} cannot be used', 'Check it, and any --cfg-options.')

@@ -9,7 +9,7 @@ from hyro_mmseg.checkpoints.model_file import ModelFile, checked_destination, pl
 from hyro_mmseg.datasets.configs import leaf_datasets, training_prompts
 from hyro_mmseg.engine.checkpoint_hook import BASE_WEIGHT_NAMES
 from hyro_mmseg.engine.loading import load_weights, read_checkpoint
-from hyro_mmseg.errors import InputError, blaming
+from hyro_mmseg.errors import InputError, blaming_config_of
 from hyro_mmseg.models.weights import digest_of
 
 
@@ -21,7 +21,7 @@ def export(config: Config, checkpoint: str | Path, destination: str | Path) -> M
     """
     destination = checked_destination(destination)
     trained = read_checkpoint(str(checkpoint))
-    with blaming('The config of the model cannot be used', 'Check it, and any --cfg-options.'):
+    with blaming_config_of('the model'):
         model = MODELS.build(config.model)
     if not hasattr(model, 'base_weights'):
         raise InputError(

@@ -8,14 +8,14 @@ from mmengine.runner import Runner
 
 from hyro_mmseg.engine.loading import load_weights, read_checkpoint
 from hyro_mmseg.engine.runner_state import model_of
-from hyro_mmseg.errors import InputError, blaming
+from hyro_mmseg.errors import InputError, blaming, blaming_config_of
 
 _LAUNCHERS = {'pytorch': ('RANK', 'torchrun'), 'slurm': ('SLURM_PROCID', 'srun')}
 
 
 def _building(part: str, method: str) -> Callable:
     def build(self: 'CommandRunner', *args: Any, **kwargs: Any) -> Any:
-        with blaming(f'The config of {part} cannot be used', 'Check it, and any --cfg-options.'):
+        with blaming_config_of(part):
             return getattr(super(CommandRunner, self), method)(*args, **kwargs)
 
     return build
