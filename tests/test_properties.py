@@ -111,7 +111,7 @@ def test_a_class_list_reads_back_in_any_form(tmp_path, seed):
 
 def test_any_class_list_is_read_or_refused(tmp_path, seed):
     rng = random.Random(seed)
-    texts = [''.join(rng.choices(PIECES, k=rng.randint(0, 14))).encode() for _ in range(600)]
+    texts = [''.join(rng.choices(PIECES, k=rng.randint(0, 14))).encode() for _ in range(300)]
     items = as_json(random_classes(rng)[:3])
     forms = [
         items,

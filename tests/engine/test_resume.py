@@ -50,7 +50,7 @@ def test_ten_kills_change_nothing(unbroken, tmp_path):
     rng.shuffle(mishaps)
     mishaps += [mishap('kill_before_file_operation', 0, count) for count in (2, 1, 0)]
     command = ['train', config, '--work-dir', tmp_path, '--resume']
-    settings = ['train_dataloader.num_workers=2', 'default_hooks.checkpoint.max_keep_ckpts=1']
+    settings = ['train_dataloader.num_workers=1', 'default_hooks.checkpoint.max_keep_ckpts=1']
     drafts = 0
     for flags in mishaps:
         ending = run_forked([*command, *flags, *settings])
