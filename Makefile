@@ -5,6 +5,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 DEMO_CONFIG := configs/hyro/hyro_demo_shapes.py
 DEMO_DIR := work_dirs/hyro_demo_shapes
+PHOTO = $$($(BIN)/python -c 'import matplotlib as m; print(m.get_data_path())')/sample_data/grace_hopper.jpg
 
 .PHONY: install demo test lint
 
@@ -19,9 +20,10 @@ demo: $(INSTALLED)
 	$(BIN)/python tools/train.py $(DEMO_CONFIG) --work-dir $(DEMO_DIR)
 	$(BIN)/python tools/test.py $(DEMO_CONFIG) "$$(cat $(DEMO_DIR)/last_checkpoint)" \
 		--work-dir $(DEMO_DIR) --show-dir $(DEMO_DIR)/overlays
+	$(BIN)/python tools/predict.py "$(PHOTO)" --classes person flag wall --out work_dirs/photo
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -4,12 +4,16 @@ os.environ['HF_HUB_OFFLINE'] = '1'  # Nothing here may need the network.
 
 import pytest
 import torch
+from mmengine.config import Config
 from mmengine.registry import init_default_scope
 
 import hyro_mmseg  # noqa: F401
 
 # isort: split
-from tests.helpers import write_data_root
+from mmseg.registry import MODELS
+
+from hyro_mmseg.checkpoints import export, zoo
+from tests.helpers import perturb, tiny_run, write_data_root
 
 init_default_scope('mmseg')
 
@@ -42,3 +46,23 @@ def towers(tmp_path_factory):
     hf.BertModel(text).save_pretrained(folder / 'text')
     (folder / 'text' / 'vocab.txt').write_text('\n'.join(pieces))
     return dict(image_model=str(folder / 'image'), text_model=str(folder / 'text'))
+
+
+@pytest.fixture(scope='session')
+def tiny_starter(tmp_path_factory, towers):
+    """The starter's config on tiny towers, as a model file."""
+    folder = tmp_path_factory.mktemp('starter')
+    config = Config.fromfile(tiny_run(folder, 'data', 'hyro_starter', towers))
+    config.model.neck.input_scale = 0.5
+    config.model.template = 'a {}'
+    torch.manual_seed(0)
+    torch.save(perturb(MODELS.build(config.model)).state_dict(), folder / 'weights.pth')
+    export(config, folder / 'weights.pth', folder / 'starter.safetensors')
+    return folder / 'starter.safetensors'
+
+
+@pytest.fixture
+def starter(tiny_starter, monkeypatch):
+    """Has the name ``starter`` stand for the tiny one."""
+    monkeypatch.setattr(zoo, 'STARTER', tiny_starter)
+    return tiny_starter

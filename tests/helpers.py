@@ -114,6 +114,12 @@ def sample_of(vocabulary, labels=None, **metainfo):
     return sample
 
 
+def noise_photo(height=40, width=50, seed=0):
+    """RGB in blocks of 5 x 5 pixels, so that labels differ from place to place."""
+    blocks = np.random.default_rng(seed).integers(256, size=(height // 5, width // 5, 3))
+    return blocks.astype(np.uint8).repeat(5, 0).repeat(5, 1)
+
+
 def read_ids(path):
     return np.asarray(Image.open(path))
 

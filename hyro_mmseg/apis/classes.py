@@ -3,7 +3,6 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from hyro_mmseg.datasets import BENCHMARKS
@@ -69,5 +68,7 @@ def with_background(vocabulary: Vocabulary) -> Vocabulary:
     things = [p for p, v in zip(voc.prompts, voc.votes, strict=True) if voc.names[v] == BACKGROUND]
     things = [thing for thing in things if thing.removesuffix('s') not in taken] or [BACKGROUND]
     prompts, votes = zip(*own, *((thing, index) for thing in things), strict=True)
-    colours = vocabulary.colours and (*vocabulary.colours, *colours_of(names)[len(vocabulary) :])
-    return replace(vocabulary, names=tuple(names), prompts=prompts, votes=votes, colours=colours)
+    colours = vocabulary.colours
+    if colours:
+        colours += tuple(map(tuple, colours_of(names)[len(colours) :]))
+    return Vocabulary(tuple(names), prompts, votes, colours)

@@ -8,7 +8,8 @@ from mmengine.config import Config
 from mmseg.registry import MODELS
 
 from hyro_mmseg.checkpoints.model_file import ModelFile, load_from_model_file
-from hyro_mmseg.errors import InputError, reason
+from hyro_mmseg.engine.loading import load_weights
+from hyro_mmseg.errors import InputError, blaming_config_of, reason
 from hyro_mmseg.models import OpenVocabSegmentor
 
 
@@ -28,11 +29,9 @@ def load_model(
     """The file's model in eval mode, with any adapters merged."""
     device = usable_device(device)
     config = Config({'model': {**file.model, 'train_cfg': None}})
-    try:
+    with blaming_config_of(str(path)):
         config.merge_from_dict(dict(cfg_options))
         model = MODELS.build(config.model)
-    except (KeyError, TypeError) as error:
-        raise InputError(f'The config of {path} cannot be built: {reason(error)}.') from error
-    model.load_state_dict(load_from_model_file(str(path))['state_dict'], strict=False)
+    load_weights(model, load_from_model_file(str(path)), str(path))
     model.to(device).eval().backbone.merge_adapters()
     return model

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from PIL import Image
 
+from hyro_mmseg import atomic
 from hyro_mmseg.apis.photos import LABELS_SUFFIX, OVERLAY_SUFFIX
 from hyro_mmseg.apis.predictor import Prediction
 from hyro_mmseg.apis.saving import save_labels
@@ -44,11 +45,11 @@ class OutputFolder:
             self._write_classes()
         self._taken.add(_folded(stem))
 
-        labels = self.path / f'{stem}{LABELS_SUFFIX}'
-        labels.parent.mkdir(parents=True, exist_ok=True)
         notes = {'photo': source, 'classes': self._names}
-        save_labels(prediction.labels, len(self._vocabulary), labels, notes)
-        prediction.overlay().save(self.path / f'{stem}{OVERLAY_SUFFIX}', compress_level=1)
+        with atomic.writing(self.path / f'{stem}{LABELS_SUFFIX}') as draft:
+            save_labels(prediction.labels, len(self._vocabulary), draft, notes)
+        with atomic.writing(self.path / f'{stem}{OVERLAY_SUFFIX}') as draft:
+            prediction.overlay().save(draft, compress_level=1)
         return stem
 
     def outdated(self) -> list[Path]:
@@ -71,7 +72,8 @@ class OutputFolder:
         for prompt, vote in zip(vocabulary.prompts, vocabulary.votes, strict=True):
             classes[vote]['prompts'].append(prompt)
         rows = ',\n'.join(f'  {json.dumps(row, ensure_ascii=False)}' for row in classes)
-        (self.path / _CLASSES_FILE).write_text(f'[\n{rows}\n]\n', 'utf-8', 'backslashreplace')
+        text = f'[\n{rows}\n]\n'.encode(errors='backslashreplace').decode()
+        atomic.write_text(self.path / _CLASSES_FILE, text)
 
 
 def _folded(stem: str) -> str:

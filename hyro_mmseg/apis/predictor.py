@@ -20,7 +20,7 @@ from hyro_mmseg.apis.familiarity import Familiarity
 from hyro_mmseg.apis.loading import load_model
 from hyro_mmseg.apis.photos import Photo, photos_in, to_pixels
 from hyro_mmseg.checkpoints import ModelFile, find_model
-from hyro_mmseg.errors import InputError, first_few
+from hyro_mmseg.errors import InputError, blaming_config_of, first_few
 from hyro_mmseg.vocabulary import Vocabulary
 
 
@@ -70,7 +70,8 @@ class Predictor:
         file = ModelFile.read(self.path)
         with DefaultScope.overwrite_default_scope('mmseg'):
             self.model = load_model(file, self.path, device, cfg_options or {})
-            self._prepare = Compose(file.test_pipeline[1:])  # The first step reads a file.
+            with blaming_config_of(str(self.path)):
+                self._prepare = Compose(file.test_pipeline[1:])  # The first step reads a file.
         self._familiarity = Familiarity(self.model.backbone, file.trained_on or ())
 
     def __call__(

@@ -40,4 +40,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         message = str(error).rpartition(f'{type(error).__name__}: ')[2].strip()
         print(f'error: {message}', file=sys.stderr)
         return 1
+    except MemoryError:
+        print('error: Out of memory. Use smaller pictures or fewer classes.', file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print('Interrupted.', file=sys.stderr)
+        return 130
     return 0

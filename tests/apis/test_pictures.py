@@ -3,6 +3,7 @@ import pytest
 
 from hyro_mmseg import Vocabulary
 from hyro_mmseg.apis import draw_overlay, save_labels
+from hyro_mmseg.apis.fonts import legible
 from tests.helpers import read_ids
 
 
@@ -19,3 +20,15 @@ def test_the_legend_has_the_colours_of_the_classes_that_occur():
     palette = np.array(vocabulary.palette)
     np.testing.assert_allclose(overlay[30, [10, 70]], 0.55 * palette[[0, 2]], atol=1)
     assert [(overlay[:, 80:] == colour).all(2).any() for colour in palette] == [True, False, True]
+
+
+@pytest.mark.parametrize('name', ['café', 'кошка', 'قطة', 'חתול', '猫', 'ねこ', '고양이'])
+def test_a_name_is_drawn_in_its_own_letters(name):
+    text, font = legible(name, 20)
+    assert text == name
+    box = bytes(font.getmask('\U0010fffd'))
+    assert all(bytes(font.getmask(letter)) != box for letter in name)
+
+
+def test_a_letter_that_no_font_has_is_spelt_out():
+    assert legible('a\U0010fffd', 20)[0] == 'a[U+10FFFD]'

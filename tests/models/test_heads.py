@@ -101,3 +101,12 @@ def test_bad_settings():
         build(up_channels=(8,))
     with pytest.raises(InputError, match='SoftmaxLoss or SigmoidLoss'):
         build(loss_decode=dict(type='CrossEntropyLoss', avg_non_ignore=True))
+
+
+def test_the_folded_stage_is_the_two_convolutions_borders_included():
+    stage = build().stages[0].double()
+    x, tap = torch.randn(3, 8, 4, 5).double(), torch.randn(1, 32, 4, 5).double()
+    guidance = stage.tap_conv(stage.tap_up(tap)).relu().expand(3, -1, -1, -1)
+    first = stage.norm1(stage.conv1(torch.cat([stage.up(x), guidance], dim=1))).relu()
+    expected = stage.norm2(stage.conv2(first)).relu()
+    assert_close(stage(x, stage.folded_kernel(), stage.steer(tap)), expected)

@@ -49,3 +49,16 @@ def test_ids_above_255_survive():
 def test_bad_settings(changes):
     with pytest.raises(InputError, match=f'test_cfg.{next(iter(changes))}'):
         Protocol('sigmoid', **changes)
+
+
+@pytest.mark.parametrize('activation', ['sigmoid', 'softmax'])
+@pytest.mark.parametrize('seed', range(3))
+def test_passing_over_prompts_that_cannot_win_changes_no_label(activation, seed, monkeypatch):
+    monkeypatch.setattr(module, '_VALUES_AT_ONCE', 1)
+    torch.manual_seed(seed)
+    logits = torch.randn(5, 30, 4, 4) + 2 * torch.randn(30, 1, 1)
+    logits[torch.rand(5, 30) < 0.3] = logits[:, 7] = -100
+    vocabulary = Vocabulary.from_names(map(str, range(30)))
+    labels, _ = Protocol(activation, 'five_views', 8, 12).decide(logits, vocabulary, (21, 17))
+    keeping = Protocol(activation, 'five_views', 8, 12, keep_scores=True)
+    assert torch.equal(labels, keeping.decide(logits, vocabulary, (21, 17))[1].argmax(0))

@@ -1,5 +1,7 @@
 """CAT-Seg's guided upsampling."""
 
+from typing import cast
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -50,7 +52,7 @@ class UpsamplingStage(nn.Module):
         """What a tap ``(B, C, h, w)`` adds to the first convolution's output."""
         guidance = self.tap_conv(self.tap_up(tap)).relu()
         # Where conv1 reads its padding there is no bias, so the borders differ.
-        bias = self.up.bias[:, None, None].expand(len(tap), -1, *guidance.shape[2:])
+        bias = cast(Tensor, self.up.bias)[:, None, None].expand(len(tap), -1, *guidance.shape[2:])
         return self.conv1(torch.cat([bias.to(guidance.dtype), guidance], dim=1))
 
     def folded_kernel(self) -> Tensor:

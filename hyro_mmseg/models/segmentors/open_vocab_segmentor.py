@@ -185,22 +185,26 @@ class OpenVocabSegmentor(BaseSegmentor):
         for image, sample in zip(inputs, samples, strict=True):
             _, right, _, bottom = sample.get('img_padding_size', (0, 0, 0, 0))
             image = image[:, : image.shape[1] - bottom, : image.shape[2] - right]
-            vocabulary, protocol = (
-                self._vocabulary_of(sample),
-                sample.get('protocol', self.protocol),
-            )
-            features = self.extract_feat(protocol.views(image))
-            text = self.extract_text(vocabulary, sample.get('template'))
-            asked = shortlist(features[-1], text, vocabulary, protocol.shortlist)
-            logits = self.decode_head(features, text[asked])
-            size = tuple(sample.get('ori_shape', image.shape[1:]))
-            labels, scores = protocol.decide(logits, vocabulary, size, asked)
-            if 'vocabulary' not in sample:
-                sample.set_metainfo({'vocabulary': vocabulary})
-            sample.pred_sem_seg = PixelData(data=labels[None])
-            if scores is not None:
-                sample.seg_logits = PixelData(data=scores)
+            if 'ori_shape' not in sample:
+                sample.set_metainfo({'ori_shape': tuple(image.shape[1:])})
+            views = sample.get('protocol', self.protocol).views(image)
+            self.label(self.extract_feat(views), sample)
         return samples
+
+    @torch.no_grad()
+    def label(self, features: Sequence[Tensor], sample: SegDataSample) -> SegDataSample:
+        """The rest of :meth:`predict`, from the features of one image's views."""
+        vocabulary, protocol = self._vocabulary_of(sample), sample.get('protocol', self.protocol)
+        text = self.extract_text(vocabulary, sample.get('template'))
+        asked = shortlist(features[-1], text, vocabulary, protocol.shortlist)
+        logits = self.decode_head(features, text[asked])
+        labels, scores = protocol.decide(logits, vocabulary, tuple(sample.ori_shape), asked)
+        if 'vocabulary' not in sample:
+            sample.set_metainfo({'vocabulary': vocabulary})
+        sample.pred_sem_seg = PixelData(data=labels[None])
+        if scores is not None:
+            sample.seg_logits = PixelData(data=scores)
+        return sample
 
     def test_step(self, data: dict) -> list[SegDataSample]:
         """Take a batch image by image, since MMSeg's preprocessor wants them all of one size."""

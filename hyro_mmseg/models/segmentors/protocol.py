@@ -13,9 +13,9 @@ from hyro_mmseg.errors import InputError
 from hyro_mmseg.models.decode_heads.catseg_head import DROPPED_LOGIT
 from hyro_mmseg.vocabulary import Vocabulary
 
-_VALUES_AT_ONCE = 2**26
-_CPU_VALUES = 2**22
-_FAINT = -80.0
+_VALUES_AT_ONCE = 2**22  # on a CPU, to stay in its cache
+_ACCELERATOR_FACTOR = 16
+_FAINT = -60.0  # Scores below exp(-60) would average to denormal numbers, which are slow.
 
 
 def _resize(maps: Tensor, size: int | tuple[int, int]) -> Tensor:
@@ -121,10 +121,8 @@ class Protocol:
         # A prompt that every view dropped scores 0, and would only cost time.
         order = peaks.amax(0).argsort(descending=True, stable=True)
         order = order[: max(1, int((peaks != DROPPED_LOGIT).any(0).sum()))]
-        values = _CPU_VALUES if logits.device.type == 'cpu' else _VALUES_AT_ONCE
-        groups = order.split(
-            max(1, min(values, _VALUES_AT_ONCE) // (len(logits) * self.view_size**2))
-        )
+        values = _VALUES_AT_ONCE * (1 if logits.device.type == 'cpu' else _ACCELERATOR_FACTOR)
+        groups = order.split(max(1, values // (len(logits) * self.view_size**2)))
 
         def resized(prompts: Tensor) -> Tensor:
             return _resize(logits[:, prompts].float().contiguous(), self.view_size)

@@ -1,0 +1,56 @@
+import pytest
+
+from hyro_mmseg import InputError, Vocabulary
+from hyro_mmseg.apis.classes import to_vocabulary, with_background
+
+
+def prompts_of(vocabulary, name):
+    pairs = zip(vocabulary.prompts, vocabulary.votes, strict=True)
+    return [prompt for prompt, vote in pairs if vocabulary.names[vote] == name]
+
+
+def test_words_a_file_and_a_dict_agree(tmp_path):
+    (tmp_path / 'list.txt').write_text('sofa, couch\ncat\n')
+    expected = Vocabulary(('sofa', 'cat'), ('sofa', 'couch', 'cat'), (0, 0, 1))
+    as_dict = {'sofa': ['sofa', 'couch'], 'cat': 'cat'}
+    file = tmp_path / 'list.txt'
+    for form in (['sofa | couch', ' cat'], iter(['sofa|couch', 'cat']), file, str(file), as_dict):
+        assert to_vocabulary(form) == expected
+
+
+def test_a_bare_string_is_a_benchmark_or_one_class(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / 'cat').write_text('dog')
+    assert to_vocabulary('voc20b') == Vocabulary.of_benchmark('voc20b')
+    for word in ('cat', 'tv/monitor', 'St. Bernard', '{}', '~nobody'):
+        assert to_vocabulary(word).names == (word,)
+
+
+@pytest.mark.parametrize(
+    ('classes', 'message'),
+    [
+        (['cat', ' '], 'Class 1 has no name'),
+        (['cat', 7], 'Class 1 has no name'),
+        (['cat', 'dog', 'cat'], "'cat' is named twice"),
+        (['cat|'], "'cat' has an empty prompt"),
+        ({'cat': 0}, "'cat' needs a prompt"),
+        ({'cat', 'dog'}, 'not as set'),
+        (None, 'not as NoneType'),
+        ([], 'not 0'),
+        ('absent.txt', r'absent\.txt does not exist'),
+    ],
+)
+def test_bad_classes(classes, message):
+    with pytest.raises(InputError, match=message):
+        to_vocabulary(classes)
+
+
+def test_the_background_of_voc_is_that_of_the_published_protocol():
+    assert with_background(to_vocabulary('voc20')) == Vocabulary.of_benchmark('voc20b')
+
+
+def test_the_background_leaves_other_classes_their_words_and_keeps_its_place():
+    vocabulary = with_background(to_vocabulary(['Background', 'coffee cup', 'Trees']))
+    things = prompts_of(vocabulary, 'Background')
+    assert vocabulary.names == ('Background', 'coffee cup', 'Trees')
+    assert len(things) == 37 and not {'cup', 'tree', 'Background'} & set(things)

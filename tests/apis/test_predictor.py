@@ -1,0 +1,127 @@
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from hyro_mmseg import InputError, Predictor, Vocabulary
+from tests.helpers import noise_photo
+
+WORDS = ['cat', 'dog', 'sky', 'wall']
+PHOTO = noise_photo()
+
+pytestmark = pytest.mark.filterwarnings('ignore:Far from every word')
+
+
+@pytest.fixture(scope='module')
+def predictor(tiny_starter):
+    return Predictor(tiny_starter, device='cpu')
+
+
+def test_labels_names_and_scores(predictor):
+    plain, scored = predictor(PHOTO, WORDS), predictor(PHOTO, WORDS, scores=True)
+    assert (plain.names, plain.scores, plain.labels.shape) == (WORDS, None, (40, 50))
+    assert len(np.unique(plain.labels)) > 1
+    np.testing.assert_array_equal(plain.labels, scored.scores.argmax(0))
+    np.testing.assert_allclose(scored.scores.sum(0), 1, atol=1e-5)
+
+
+def test_every_form_of_a_photo_gives_the_same(predictor, tmp_path):
+    picture = Image.fromarray(PHOTO)
+    picture.save(tmp_path / 'a.png')
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    picture.rotate(90, expand=True).save(tmp_path / 'turned.png', exif=exif)
+    expected = predictor(PHOTO, WORDS, True).scores
+    for form in (
+        picture,
+        picture.convert('RGBA'),
+        tmp_path / 'a.png',
+        str(tmp_path / 'turned.png'),
+        Image.open(tmp_path / 'turned.png'),
+        np.asarray(picture.convert('RGBA')),
+        PHOTO / 255,
+        PHOTO.astype(np.uint16) * 257,
+        PHOTO.astype(np.int64),
+        np.asfortranarray(PHOTO),
+    ):
+        np.testing.assert_array_equal(predictor(form, WORDS, True).scores, expected)
+    grey = picture.convert('L')
+    first, second = (predictor(form, WORDS, True).scores for form in (grey, np.asarray(grey)))
+    np.testing.assert_array_equal(first, second)
+
+
+@pytest.mark.parametrize(
+    ('photo', 'message'),
+    [
+        (PHOTO.transpose(2, 0, 1), r'not of shape \(3, 40, 50\)'),
+        (PHOTO[:0], 'not of shape'),
+        (PHOTO.astype(float), 'float from 0 to 1'),
+        (np.full((4, 4), np.nan), 'float from 0 to 1'),
+        (np.broadcast_to(np.uint8(0), (50_000, 50_000)), 'the limit is'),
+        (torch.zeros(4, 4, 3), 'not Tensor'),
+        ('absent.jpg', r'absent\.jpg'),
+    ],
+)
+def test_a_bad_photo(predictor, photo, message):
+    with pytest.raises(InputError, match=message):
+        predictor(photo, WORDS)
+
+
+def test_classes_and_templates_may_change_on_every_call(predictor):
+    first = predictor(PHOTO, WORDS, True).scores
+    np.testing.assert_allclose(predictor(PHOTO, WORDS[::-1], True).scores, first[::-1], atol=1e-5)
+    other = predictor(PHOTO, WORDS, True, templates=['the {}', '{} here']).scores
+    assert np.abs(other - first).max() > 1e-3
+    twice = predictor(PHOTO, WORDS, True, templates=['a {}', 'a {}']).scores
+    np.testing.assert_allclose(twice, first, atol=1e-5)
+    np.testing.assert_array_equal(predictor(PHOTO, WORDS, True).scores, first)
+    with pytest.raises(InputError, match="'no place' has no"):
+        predictor(PHOTO, WORDS, templates='no place')
+
+
+def test_a_class_takes_the_pixels_of_all_its_prompts(predictor):
+    apart = predictor(PHOTO, WORDS).labels
+    joined = predictor(PHOTO, {'pet': ['cat', 'dog'], '天空': 'sky', 'wall': ['wall']})
+    assert joined.names == ['pet', '天空', 'wall']
+    np.testing.assert_array_equal(joined.labels, np.array([0, 0, 1, 2])[apart])
+
+
+@pytest.mark.parametrize('count', [1, 2, 255, 256, 257, 847])
+def test_any_number_of_classes(predictor, count):
+    names = [''.join('abcdefghij'[int(digit)] for digit in str(i)) for i in range(count)]
+    result = predictor(PHOTO, names, scores=True)
+    assert result.scores.shape == (count, 40, 50)
+    chosen = np.take_along_axis(result.scores, result.labels[None], 0)[0]
+    np.testing.assert_array_equal(chosen, result.scores.max(0))
+
+
+def test_a_name_that_is_too_long_is_named(predictor):
+    with pytest.raises(InputError, match=r'very very.*tokens'):
+        predictor(PHOTO, ['cat', 'very ' * 40])
+
+
+def test_a_folder_gives_its_good_photos_and_warns_of_the_others(predictor, tmp_path):
+    Image.fromarray(PHOTO).save(tmp_path / 'good.png')
+    (tmp_path / 'bad.jpg').write_text('no picture')
+    with pytest.warns(UserWarning, match=r'bad\.jpg'):
+        results = predictor(tmp_path, WORDS)
+    assert list(results) == [tmp_path / 'good.png']
+
+
+def test_only_a_word_far_from_the_trained_ones_is_warned_of(tiny_starter, monkeypatch):
+    predictor = Predictor(tiny_starter)
+
+    def encode_text(prompts):
+        return torch.tensor([[p == 'quasar', p != 'quasar'] for p in prompts]).float()
+
+    monkeypatch.setattr(predictor.model.backbone, 'encode_text', encode_text)
+    names = Vocabulary.from_names(['kitten', 'quasar', 'either'], {'either': ['quasar', 'cat']})
+    assert "mislabelled: 'quasar'. " in predictor.unfamiliar(names)
+    assert predictor.unfamiliar(Vocabulary.from_names(WORDS)) == ''
+
+
+def test_a_bad_model_or_device(tiny_starter):
+    with pytest.raises(InputError, match='one of starter, hyro-b16'):
+        Predictor('stater')
+    with pytest.raises(InputError, match='device gpu cannot be used'):
+        Predictor(tiny_starter, device='gpu')

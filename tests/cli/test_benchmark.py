@@ -1,0 +1,36 @@
+"""That the measuring tools run and report; never how fast."""
+
+import re
+import runpy
+
+from hyro_mmseg.apis.benchmark import Benchmark
+from hyro_mmseg.cli import main
+from tests.helpers import ADAPTER, ROOT, tiny_run
+
+
+def test_every_row_is_printed_beside_its_baseline(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(Benchmark, 'yardstick', lambda self: 0.5)
+    config = tiny_run(tmp_path, 'data', ADAPTER)
+    assert main(['benchmark', config, '--classes', '20', '3', '--repeats', '1']) == 0
+    rows = re.findall(
+        r'\| (\w.*?) +\| +(\S+) \| +(\S+) \| +\S+ \| +(.*) \|', capsys.readouterr().out
+    )
+    assert [(task, baseline) for task, _, _, baseline in rows] == [
+        ('one image, 20 classes', '8.7 Y, 6.4 GB'),
+        ('one image, 3 classes', '-'),
+        ('encoding 847 names', '26 Y'),
+        ('training step, one image, 171 classes', '20 Y, 17.1 GB'),
+    ]
+    for _, seconds, in_y, _ in rows:
+        assert abs(float(seconds) / 0.5 - float(in_y)) <= 0.01 + 0.01 * float(in_y)
+
+
+def test_the_shortlist_plot_ends_at_the_score_of_all_classes(starter, data_root, tmp_path, capsys):
+    where = ['--benchmarks', 'voc20', '--data-root', str(data_root)]
+    plot = runpy.run_path(ROOT / 'projects' / 'shortlist' / 'plot.py')['main']
+    plot([*where, '--lengths', '2', '--out', str(tmp_path / 'plot.png')])
+    scores = dict(re.findall(r'voc20, (\d+) classes: (\S+) mIoU', capsys.readouterr().out))
+    assert main(['test', 'starter', *where, '--work-dir', str(tmp_path)]) == 0
+    expected = re.findall(r'"mIoU": ([\d.]+)', (tmp_path / 'results.json').read_text())
+    assert list(scores) == ['2', '20'] and scores['20'] == f'{float(*expected):.1f}'
+    assert (tmp_path / 'plot.png').read_bytes().startswith(b'\x89PNG')

@@ -1,0 +1,122 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from mmseg.apis import MMSegInferencer, inference_model, init_model
+from PIL import Image
+
+from hyro_mmseg import Predictor, Vocabulary
+from hyro_mmseg.checkpoints import ModelFile
+from hyro_mmseg.cli import main
+from tests.helpers import noise_photo, read_ids
+
+pytestmark = pytest.mark.usefixtures('starter')
+
+
+@pytest.fixture
+def photos(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def write(*names):
+        for seed, name in enumerate(names):
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(noise_photo(20 + 5 * seed, 30, seed)).save(name)
+
+    return write
+
+
+def predict(*inputs, classes=('cat', 'dog', 'sky'), out='out'):
+    return main(['predict', *inputs, '--classes', *classes, '--out', out])
+
+
+def heights(folder):
+    """The photos differ in height, which tells whose label map a file is."""
+    paths = folder.rglob('*.labels.png')
+    return {p.relative_to(folder).as_posix().split('.labels')[0]: len(read_ids(p)) for p in paths}
+
+
+def test_one_photo_gives_one_mask_by_every_route(starter, data_root, tmp_path):
+    photo = str(data_root / 'VOCdevkit/VOC2012/JPEGImages/val0.jpg')
+    expected = Predictor()(photo, 'voc20b').labels
+    assert len(np.unique(expected)) > 1
+
+    assert predict(photo, classes=['voc20b'], out=str(tmp_path)) == 0
+    where = ['--data-root', str(data_root), '--work-dir', str(tmp_path), '--out', str(tmp_path)]
+    assert main(['test', 'starter', '--benchmarks', 'voc20b', '--limit', '1', *where]) == 0
+    config = ModelFile.read(starter).to_config()
+    config.model.vocabulary = 'voc20b'
+    inferencer = MMSegInferencer(config, str(starter), device='cpu')
+    for labels in (
+        read_ids(tmp_path / 'val0.labels.png'),
+        read_ids(tmp_path / 'voc20b' / 'val0.png'),
+        inference_model(init_model(config, str(starter), 'cpu'), photo).pred_sem_seg.data[0],
+        inferencer(photo)['predictions'],
+        inferencer(np.asarray(Image.open(photo))[..., ::-1])['predictions'],
+    ):
+        np.testing.assert_array_equal(labels, expected)
+
+
+def test_it_names_the_model_and_writes_the_classes(photos, tmp_path, capsys):
+    photos('a.jpg')
+    arguments = ['--classes', '猫|cat', '=1+1', '--background', '--out', 'out']
+    assert main(['predict', 'a.jpg', *arguments]) == 0
+    assert 'Model: starter' in capsys.readouterr().out
+    written = sorted(path.name for path in (tmp_path / 'out').iterdir())
+    assert written == ['a.labels.png', 'a.overlay.png', 'classes.json']
+    classes = json.loads((tmp_path / 'out' / 'classes.json').read_text('utf-8'))
+    assert [(c['id'], c['name']) for c in classes] == [(0, '猫'), (1, '=1+1'), (2, 'background')]
+    assert classes[0]['prompts'] == ['猫', 'cat']
+    assert classes[0]['colour'] == f'#{bytes(Vocabulary.from_names("猫").palette[0]).hex()}'
+
+
+@pytest.mark.parametrize('classes', [['cat,dog'], ['cat, dog'], ['cat,', 'dog']])
+def test_commas_between_classes(photos, tmp_path, classes):
+    photos('a.jpg')
+    assert predict('a.jpg', classes=classes) == 0
+    written = json.loads((tmp_path / 'out' / 'classes.json').read_text())
+    assert [c['name'] for c in written] == ['cat', 'dog']
+
+
+def test_no_photo_takes_the_place_of_another(photos, tmp_path):
+    photos('x/a.jpg', 'x/a.png', 'x/sub/a.jpg', 'y/A.jpg', 'y/a-2.jpg', 'z/a.jpg')
+    expected = {'a': 20, 'a-2': 25, 'sub/a': 30, 'A-3': 35, 'a-2-2': 40}
+    for _ in range(2):
+        assert predict('x', 'y', 'x/a.jpg') == 0
+        assert heights(tmp_path / 'out') == expected
+    assert predict('z') == 0
+    assert sorted(heights(tmp_path / 'out').values()) == [20, 25, 30, 35, 40, 45]
+
+
+def test_bad_files_are_named_and_the_rest_are_done(photos, tmp_path, capsys):
+    photos('x/a.jpg', 'x/z.jpg')
+    (tmp_path / 'x' / 'cut.jpg').write_bytes((tmp_path / 'x' / 'a.jpg').read_bytes()[:300])
+    (tmp_path / 'x' / 'notes.txt').write_text('not a photo, and not meant as one')
+    (tmp_path / 'empty').mkdir()
+    assert predict('x', 'absent.jpg', 'empty') == 1
+    assert heights(tmp_path / 'out') == {'a': 20, 'z': 25}
+    errors = capsys.readouterr().err
+    for part in ('cut.jpg cannot', 'absent.jpg does not', 'empty holds no', 'error: 3 of the'):
+        assert part in errors
+
+
+def test_output_beside_the_photos_is_not_read_as_photos(photos, tmp_path):
+    photos('x/a.jpg')
+    assert predict('x', out='x') == predict('x', out='x') == 0
+    assert heights(tmp_path / 'x') == {'a': 20}
+
+
+def test_label_maps_that_other_classes_outdate_are_named(photos, capsys):
+    photos('a.jpg', 'b.jpg')
+    assert predict('a.jpg') == predict('b.jpg', classes=['wall', 'tree']) == 0
+    assert 'no longer describes out/a.labels.png' in capsys.readouterr().err
+
+
+def test_ids_above_255_are_saved(photos, starter, tmp_path):
+    photos('a.png')
+    names = [*('x' * (i + 1) if i < 30 else f'x{i}' for i in range(260)), 'cat', 'dog', 'sky']
+    shutil.copy(starter, 'copy.safetensors')
+    assert predict('a.png', '--model', 'copy.safetensors', classes=names) == 0
+    expected = Predictor()('a.png', names).labels
+    saved = read_ids(tmp_path / 'out' / 'a.labels.png')
+    assert saved.dtype == np.uint16 and np.array_equal(saved, expected)
