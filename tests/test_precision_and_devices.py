@@ -26,14 +26,14 @@ def _full_float32():
 
 
 def outputs_of(model, device):
-    """The scores, the loss and all gradients, on seeded input."""
+    """The scores, the loss and all gradients, scaled in between as ``--amp`` does."""
     torch.manual_seed(1)
     image, labels = torch.randn(1, 3, 32, 32).to(device), torch.randint(3, (32, 32)).to(device)
     (result,) = model.eval()(image, [sample_of(WORDS)], mode='predict')
     loss = model.train()(image, [sample_of(WORDS, labels)], mode='loss')['decode.loss']
     with torch.autocast(device, enabled=False):
-        grads = torch.autograd.grad(loss, [p for p in model.parameters() if p.requires_grad])
-    return result.seg_logits.data, loss, torch.cat([grad.flatten() for grad in grads])
+        grads = torch.autograd.grad(1024 * loss, [p for p in model.parameters() if p.requires_grad])
+    return result.seg_logits.data, loss, torch.cat([grad.flatten() for grad in grads]) / 1024
 
 
 def build(name, device):
@@ -46,9 +46,12 @@ def build(name, device):
 def test_mixed_precision_is_close_to_float32(name, device):
     model = build(name, device)
     scores, loss, grads = outputs_of(model, device)
-    with torch.autocast(device, torch.bfloat16):
-        mixed = outputs_of(model, device)
-    assert_close(mixed[:2], (scores, loss), atol=0.03, rtol=0)
+    for dtype in (torch.bfloat16, torch.float16):
+        with torch.autocast(device, dtype):
+            mixed = outputs_of(model, device)
+        assert_close(mixed[:2], (scores, loss), atol=0.03, rtol=0)
+        assert mixed[2].isfinite().all()
+    # In float16, which --amp uses. An untrained head's maps differ by less than bfloat16 resolves.
     assert torch.cosine_similarity(mixed[2], grads, dim=0) > 0.95
 
 
@@ -57,8 +60,10 @@ def test_a_compiled_model_gives_the_same(device):
     model = build(MAIN, device)
     expected = outputs_of(model, device)
     graphs = torch._dynamo.utils.counters['stats']['unique_graphs']
-    # On a CPU, Inductor would need a C++ compiler and minutes.
-    model.compile(backend='inductor' if device == 'cuda' else 'eager')
+    if device == 'cuda':
+        model.compile()
+    else:  # Inductor would need a C++ compiler, and minutes.
+        model.decode_head.compile(backend='eager')
     try:
         assert_close(outputs_of(model, device), expected, atol=1e-4, rtol=1e-3)
         assert torch._dynamo.utils.counters['stats']['unique_graphs'] > graphs

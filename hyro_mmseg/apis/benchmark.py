@@ -35,8 +35,8 @@ class Benchmark:
         config: Its model is built with whatever weights it names, and no checkpoint.
         device: Where to run.
         repeats: Runs of each task, of which the fastest counts.
-        amp: Run the model, but not the yardstick, in bfloat16 mixed precision.
-        compiled: Put the decode head's steps through ``torch.compile``.
+        amp: Run the model, but not the yardstick, in mixed precision.
+        compiled: Put the decode head through ``torch.compile``.
     """
 
     def __init__(
@@ -103,11 +103,11 @@ class Benchmark:
         gc.collect()  # the model before it
         model = MODELS.build(self.config.model).to(self.device)
         if self.compiled:
-            model.compile()
+            model.decode_head.compile()
         return model
 
     def _autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.bfloat16, self.amp)
+        return torch.autocast(self.device.type, enabled=self.amp)
 
     def _measure(self, task: str, work: Callable, *args: object) -> Measure:
         def run() -> None:

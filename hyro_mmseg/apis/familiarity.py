@@ -10,7 +10,7 @@ from torch import Tensor
 from hyro_mmseg.models import FrozenBackbone
 from hyro_mmseg.vocabulary import Vocabulary
 
-# A cosine between bare words. In MiniLM, 'kitten' and 'cat' have 0.79; 'rocket' has 0.5 at best.
+# A cosine. In MiniLM, 'kitten' and 'cat' have 0.79, 'rocket' and 'aeroplane' 0.5.
 _NEAR = 0.6
 
 

@@ -40,8 +40,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument('--repeats', type=int, default=3, metavar='N', help='the fastest counts')
     parser.add_argument('--device', help='such as cpu or cuda:1; by default a GPU, if there is one')
-    parser.add_argument('--amp', action='store_true', help='bfloat16 mixed precision')
-    parser.add_argument('--compile', action='store_true', help='with torch.compile')
+    parser.add_argument('--amp', action='store_true', help='mixed precision')
+    parser.add_argument('--compile', action='store_true', help='torch.compile the decode head')
     config_options.add_cfg_options(parser)
 
 
