@@ -8,8 +8,6 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-_is_compiling = getattr(torch.compiler, 'is_compiling', lambda: False)  # since torch 2.3
-
 
 @dataclass(frozen=True)
 class Chunks:
@@ -24,30 +22,29 @@ class Chunks:
     recompute: bool = False
     axis: int = 0
 
+    # torch.compile would unroll the loop and take minutes. This way it compiles the step once.
+    @torch.compiler.disable(recursive=False)
     def map(self, step: Callable[..., Tensor], x: Tensor, *shared: object) -> Tensor:
         """``step(x, *shared)``, for a step that treats each slice of ``x`` on its own."""
-        return self._loop(step, x, shared, _is_compiling())
-
-    # torch.compile would unroll the loop and take minutes. It gets the step alone instead.
-    @torch.compiler.disable
-    def _loop(
-        self, step: Callable[..., Tensor], x: Tensor, shared: tuple, compiled: bool
-    ) -> Tensor:
-        if compiled:
-            step = torch.compile(step)
+        if self.recompute and torch.is_grad_enabled():
+            step = partial(_recomputed, step)
         parts = x.split(self.size, self.axis)
-        if torch.is_grad_enabled():
-            run = partial(checkpoint, step, use_reentrant=False) if self.recompute else step
-            return torch.cat([run(part, *shared) for part in parts], self.axis)
-        first = step(parts[0], *shared)
+        results = [step(parts[0], *shared)]
         if len(parts) == 1:
-            return first.contiguous()
+            return results[0].contiguous()
+        if torch.is_grad_enabled():
+            for part in parts[1:]:
+                results.append(step(part, *shared))
+            return torch.cat(results, self.axis)
+
         # Filled as it goes, so that each chunk reuses the memory of the one before it.
-        shape = list(first.shape)
+        shape = list(results[0].shape)
         shape[self.axis] = x.shape[self.axis]
-        result = first.new_empty(shape)
-        for index, (part, place) in enumerate(
-            zip(parts, result.split(self.size, self.axis), strict=True)
-        ):
-            place.copy_(step(part, *shared) if index else first)
-        return result
+        whole = results[0].new_empty(shape)
+        for part, place in zip(parts, whole.split(self.size, self.axis), strict=True):
+            place.copy_(results.pop() if results else step(part, *shared))
+        return whole
+
+
+def _recomputed(step: Callable[..., Tensor], *args: object) -> Tensor:
+    return checkpoint(step, *args, use_reentrant=False)
