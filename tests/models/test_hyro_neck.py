@@ -33,7 +33,7 @@ def test_input_scale_makes_the_start_an_identity_for_long_vectors(input_scale):
 def test_a_measured_scale_is_kept_and_saved():
     neck = HyRoNeck([4, 4], input_scale='auto')
     neck((torch.full((1, 4), 50.0), torch.zeros(1, 4)))
-    measured = torch.tensor([max_length(0.01) / 200, 1])
+    measured = torch.tensor([1 / 8, 1])  # 100 / 8 is the first to fit in half the cap of 38
     neck((torch.full((1, 4), 999.0),) * 2)
     assert_close(neck.input_scales, measured)
 
@@ -41,6 +41,19 @@ def test_a_measured_scale_is_kept_and_saved():
     restored.load_state_dict(neck.state_dict())
     restored((torch.ones(1, 4),) * 2)
     assert_close(restored.input_scales, measured)
+
+
+def test_a_measured_scale_rounds_nothing():
+    x = 77 * torch.randn(3, 40, 5, 5)
+    assert torch.equal(HyRoNeck([40], input_scale='auto', block_size=16)((x,))[0], x)
+
+
+def test_weights_saved_before_any_batch_are_measured_again():
+    neck, x = HyRoNeck([4], input_scale='auto'), torch.full((1, 4), 50.0)
+    for _ in range(2):
+        neck((x / 100,))
+    neck.load_state_dict(HyRoNeck([4], input_scale='auto').state_dict())
+    assert torch.equal(neck((x,))[0], x)
 
 
 def test_it_fits_a_stock_segmentor():

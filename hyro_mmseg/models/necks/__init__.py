@@ -1,5 +1,6 @@
 """Necks."""
 
+from hyro_mmseg.models.necks.chained_neck import ChainedNeck
 from hyro_mmseg.models.necks.hyro_neck import HyRoNeck
 
-__all__ = ['HyRoNeck']
+__all__ = ['ChainedNeck', 'HyRoNeck']

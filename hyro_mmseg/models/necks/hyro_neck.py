@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from hyro_mmseg.errors import InputError
 from hyro_mmseg.geometry import HyRoTransform, max_length
 
-# A measured scale puts the longest vector at this share of the cap, which leaves room for longer
-# ones in later batches and for S to grow.
+# A measured scale keeps the longest vector within this share of the cap, which leaves room for
+# longer ones in later batches and for S to grow.
 _FILL = 0.5
 _UNMEASURED = 0.0
 
@@ -57,13 +57,16 @@ class HyRoNeck(BaseModule):
             {str(i): HyRoTransform(self.in_channels[i], **transform) for i in self.levels}
         )
         self.register_buffer('input_scales', _initial_scales(input_scale, len(self.levels)))
+        self._measured = False
 
     def forward(self, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
         if isinstance(inputs, Tensor):
             raise InputError('HyRoNeck takes a tuple of tensors; pass a single one as (x,).')
         if (widths := [x.shape[1] for x in inputs]) != self.in_channels:
             raise InputError(f'HyRoNeck has in_channels={self.in_channels}, but got {widths}.')
-        if not self.input_scales.all():
+        # Remembered, since reading the buffer at every call would stall a GPU.
+        self._measured = self._measured or bool(self.input_scales.all())
+        if not self._measured:
             self._measure(inputs)
         outputs = list(inputs)
         for level, scale in zip(self.levels, self.input_scales, strict=True):
@@ -79,7 +82,13 @@ class HyRoNeck(BaseModule):
         if self.training:
             all_reduce(longest, 'max')  # Every process must train the same model.
         caps = longest.new_tensor([max_length(t.curvature) for t in self.transforms.values()])
-        self.input_scales.copy_((_FILL * caps / longest).clamp(max=1))
+        # Scaling by a power of two rounds nothing, so the start is the identity bit for bit.
+        halvings = (longest / (_FILL * caps)).log2().ceil().clamp(min=0)
+        self.input_scales.copy_(torch.exp2(-halvings))
+
+    def _load_from_state_dict(self, *args: Any) -> None:
+        self._measured = False
+        super()._load_from_state_dict(*args)
 
 
 def _initial_scales(input_scale: float | Sequence[float] | str, count: int) -> Tensor:
