@@ -1,0 +1,1 @@
+"""Worked extensions of hyro_mmseg. The package never imports them."""

@@ -1,0 +1,5 @@
+# S alone, in full blocks.
+_base_ = 'hyro_mmseg::hyro/hyro_vit-b16_coco-stuff.py'
+
+change = dict(rotation=False)
+model = dict(neck=change, text_neck=change)

@@ -1,0 +1,46 @@
+"""The rows of the grid. Each is a ViT-B/16 config, whose necks and adapters we take over."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from mmengine.config import Config
+
+CONFIGS = Path(__file__).parent / 'configs'
+CONTROL = 'linear'
+ROWS = (
+    'neither', 'radius-diagonal', 'radius-block', 'rotation', 'both', 'both-diagonal',
+    'curvature-0_1', 'curvature-1', 'rotation-block-32', 'rotation-block-128', 'one-block',
+    'adapters', CONTROL,
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Row:
+    """
+    Attributes:
+        neck, text_neck: Configs of necks for one level, if the row has necks.
+        adapter: The settings of the image tower's transforms, if it has those.
+        adapter_rate: Their share of the learning rate.
+    """
+
+    neck: dict | None
+    text_neck: dict | None
+    adapter: dict | None
+    adapter_rate: float
+
+    @classmethod
+    def read(cls, name: str, width: int) -> 'Row':
+        """The row of that name, for towers of ``width``."""
+        config = Config.fromfile(CONFIGS / f'{name}.py').to_dict()
+        model = config['model']
+        neck, text_neck = (
+            model[key] and {**model[key], 'in_channels': [width], 'levels': [0]}
+            for key in ('neck', 'text_neck')
+        )
+        if neck and neck['type'] == 'HyRoNeck':
+            neck['input_scale'] = 'auto'  # DINOv2's patches are longer than the cap.
+        if not (adapter := model['backbone'].get('image_adapter')):
+            return cls(neck, text_neck, None, 0.0)
+        del adapter['type']
+        share = config['optim_wrapper']['paramwise_cfg']['custom_keys']['backbone']['lr_mult']
+        return cls(neck, text_neck, adapter, share)
