@@ -2,6 +2,7 @@
 
 Beside its tensors a checkpoint holds the log's ``HistoryBuffer`` objects, their NumPy arrays, and
 their statistics as calls of ``getattr``. Just those are allowed, and only during that load.
+An older torch cannot be told to allow them, and gets an unpickler of ours instead.
 """
 
 import pickle
@@ -15,7 +16,10 @@ import torch
 from mmengine.logging import HistoryBuffer
 from mmengine.runner import CheckpointLoader
 
+from hyro_mmseg.compat import restricted_pickle
 from hyro_mmseg.errors import InputError, reason
+
+_TORCH_TAKES_A_LIST = torch.__version__ >= (2, 6)
 
 
 def _statistic(owner: object, name: str) -> Callable:
@@ -45,17 +49,23 @@ def _allowed_globals() -> list:
     ]
 
 
+def _load(path: Path, map_location: Any) -> Any:
+    if not _TORCH_TAKES_A_LIST:
+        return restricted_pickle.load(path, map_location, _allowed_globals())
+    # Leaving the context forgets all that it was given, so leave out what the process allows.
+    already = torch.serialization.get_safe_globals()
+    extra = [item for item in _allowed_globals() if item not in already]
+    with torch.serialization.safe_globals(extra):
+        return torch.load(path, map_location=map_location, weights_only=True)
+
+
 def load_from_local(filename: str | Path, map_location: Any = 'cpu') -> Any:
     """Read a file written by ``torch.save`` without running any code from it."""
     path = Path(filename).expanduser()
     if not path.is_file():
         raise FileNotFoundError(f'{path} does not exist or is not a file.')
-    # Leaving the context forgets all that it was given, so leave out what the process allows.
-    already = torch.serialization.get_safe_globals()
-    extra = [item for item in _allowed_globals() if item not in already]
     try:
-        with torch.serialization.safe_globals(extra):
-            return torch.load(path, map_location=map_location, weights_only=True)
+        return _load(path, map_location)
     except Exception as error:
         # torch's own message advises switching the safety off.
         if refused := re.search(r'GLOBAL (\S+) (was|whose|is) ', str(error)):

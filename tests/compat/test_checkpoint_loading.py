@@ -1,4 +1,5 @@
 import pickle
+import tarfile
 
 import numpy as np
 import pytest
@@ -7,6 +8,13 @@ from mmengine.logging import HistoryBuffer
 from mmengine.runner import CheckpointLoader
 
 from hyro_mmseg import InputError
+from hyro_mmseg.compat import checkpoint_loading
+
+
+@pytest.fixture(autouse=True, params=['this torch', 'before 2.6'])
+def _each_way_to_load(request, monkeypatch):
+    if request.param == 'before 2.6':
+        monkeypatch.setattr(checkpoint_loading, '_TORCH_TAKES_A_LIST', False)
 
 
 class Calls:
@@ -32,9 +40,31 @@ def test_the_log_history_loads_and_nothing_stays_allowed(tmp_path):
         torch.load(path)
 
 
-def test_a_file_that_would_run_code_is_refused(tmp_path):
+@pytest.mark.parametrize('zipped', [True, False])
+def test_weights_and_an_optimisers_state_load(tmp_path, zipped):
+    layer = torch.nn.BatchNorm1d(2)
+    optimizer = torch.optim.AdamW(layer.parameters())
+    layer(torch.randn(3, 2)).sum().backward()
+    optimizer.step()
+    saved = [layer.state_dict(), layer.weight, optimizer.state_dict()['state'], np.arange(3)]
+    torch.save(saved, tmp_path / 'a.pth', _use_new_zipfile_serialization=zipped)
+    torch.testing.assert_close(load(tmp_path / 'a.pth'), saved)
+
+
+def test_archives_that_torch_would_run_or_unpack_are_refused(tmp_path):
+    torch.jit.trace(torch.nn.ReLU(), torch.ones(1)).save(str(tmp_path / 'script.pth'))
+    with tarfile.open(tmp_path / 'tar.pth', 'w') as archive:
+        archive.addfile(tarfile.TarInfo('storages'))
+    for name in ('script', 'tar'):
+        with pytest.raises(InputError, match=rf'{name}\.pth is .* not a checkpoint'):
+            load(tmp_path / f'{name}.pth')
+
+
+@pytest.mark.parametrize('zipped', [True, False])
+def test_a_file_that_would_run_code_is_refused(tmp_path, zipped):
     trace = tmp_path / 'trace'
-    torch.save({'x': Calls(open, str(trace), 'w')}, tmp_path / 'a.pth')
+    saved = {'x': Calls(open, str(trace), 'w')}
+    torch.save(saved, tmp_path / 'a.pth', _use_new_zipfile_serialization=zipped)
     with pytest.raises(InputError, match=r'a\.pth was refused.*open'):
         load(tmp_path / 'a.pth')
     assert not trace.exists()
