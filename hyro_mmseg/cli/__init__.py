@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from hyro_mmseg.cli import benchmark, check_data, convert, export, predict, test, train
+from hyro_mmseg.cli import analyze, benchmark, check_data, convert, export, predict, test, train
 from hyro_mmseg.errors import InputError
 
 _COMMANDS = {
@@ -17,6 +17,7 @@ _COMMANDS = {
     'export': export,
     'convert': convert,
     'check_data': check_data,
+    'analyze': analyze,
 }
 
 

@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call
 
 from hyro_mmseg import geometry
 from hyro_mmseg.geometry import ARTANH_MARGIN, HyRoTransform, cayley, max_length
@@ -18,12 +17,6 @@ def transforms_of(model: nn.Module) -> dict[str, list[HyRoTransform]]:
             group = 'backbone' if name.startswith('backbone.') else name.replace('.transforms', '')
             groups.setdefault(group, []).append(module)
     return groups
-
-
-def without_rotation(transform: HyRoTransform, vectors: Tensor) -> Tensor:
-    """The vectors after the radius step alone."""
-    thetas = {f'theta.{i}': torch.zeros_like(stack) for i, stack in enumerate(transform.theta)}
-    return functional_call(transform, thetas, (vectors,))
 
 
 def at_cap(transform: HyRoTransform, before: Tensor, after: Tensor) -> Tensor:

@@ -1,0 +1,163 @@
+"""Following photos and prompts through a model, step by step."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from matplotlib.figure import Figure
+from mmengine.dataset import Compose
+from mmengine.registry import DefaultScope
+from torch import Tensor
+
+from hyro_mmseg.apis.analysis import plots, switches
+from hyro_mmseg.apis.analysis.attention import attention_maps
+from hyro_mmseg.apis.analysis.radii import AFTER_ROTATION, AFTER_SCALING, BEFORE, Radii
+from hyro_mmseg.apis.photos import Photo, to_pixels
+from hyro_mmseg.models import OpenVocabSegmentor
+from hyro_mmseg.models.decode_heads.base import cost_volume
+from hyro_mmseg.models.necks.measures import transforms_of
+from hyro_mmseg.vocabulary import Vocabulary
+
+_PROMPTS_SHOWN, _BLOCKS_SHOWN = 6, 4
+
+
+class Analysis:
+    """Gathers radii and angles over the photos that are added, each seen as one whole view.
+
+    Args:
+        model: A segmentor whose adapters have not been merged. It is put in eval mode.
+        pipeline: Configs of its test pipeline.
+        vocabulary: By default, the model's.
+    """
+
+    @torch.no_grad()
+    def __init__(
+        self,
+        model: OpenVocabSegmentor,
+        pipeline: Sequence[Mapping],
+        vocabulary: Vocabulary | None = None,
+    ) -> None:
+        self.model, self.vocabulary = model.eval(), vocabulary or model.vocabulary
+        self.photos = 0
+        with DefaultScope.overwrite_default_scope('mmseg'):
+            self._prepare = Compose(pipeline[1:])  # The first step reads a file.
+        self._groups = {t: name for name, group in transforms_of(model).items() for t in group}
+        self._radii: dict[str, Radii] = defaultdict(Radii)
+        self._angles: dict[str, dict[str, list[Tensor]]] = defaultdict(lambda: defaultdict(list))
+        self._earlier, self._last = _steps_of(model)
+
+        self._texts = {}
+        for step, switch in self._earlier.items():
+            with switch():
+                self._texts[step] = model.extract_text(self.vocabulary)
+        with switches.recording(model) as calls:
+            self._texts[self._last] = model.extract_text(self.vocabulary)
+        self._add_radii(calls, 'text')
+
+    @torch.no_grad()
+    def add(self, photo: Photo) -> dict[str, Figure]:
+        """Take in a photo, and return its own plots: ``costs`` and ``attention``."""
+        pixels = to_pixels(photo)
+        view, text = self._view_of(pixels), self._texts[self._last]
+        costs = {}
+        for step, switch in self._earlier.items():
+            with switch():
+                costs[step] = cost_volume(self.model.extract_feat(view)[-1], self._texts[step])[0]
+        with switches.recording(self.model) as calls:
+            features = self.model.extract_feat(view)
+        cost = costs[self._last] = cost_volume(features[-1], text)[0]
+        logits = self.model.decode_head(features, text)[0]
+
+        labels = F.adaptive_avg_pool2d(logits, cost.shape[1:]).argmax(0)
+        self._add_radii(calls, 'image')
+        self._add_angles(costs, labels)
+        self.photos += 1
+        figures = {'costs': self._plot_costs(pixels, cost, logits, labels)}
+        if attention := self._attention(view):
+            figures['attention'] = plots.attention(pixels, attention)
+        return figures
+
+    def figures(self) -> dict[str, Figure]:
+        """The plots over all photos: ``angle``, and ``radius`` if there is a HyRo transform."""
+        figures = {'angle': plots.angles(self._joined_angles())}
+        if self._radii:
+            figures['radius'] = plots.radii(self._radii)
+        return figures
+
+    def summary(self) -> dict:
+        """The means of those plots, and each transform's share of vectors at the cap."""
+        return {
+            'photos': self.photos,
+            'transforms': {name: radii.summary() for name, radii in self._radii.items()},
+            'mean_degrees': {
+                kind: {step: float(values.mean()) for step, values in steps.items()}
+                for kind, steps in self._joined_angles().items()
+            },
+        }
+
+    def _view_of(self, pixels: np.ndarray) -> Tensor:
+        size, bgr = pixels.shape[:2], np.ascontiguousarray(pixels[..., ::-1])
+        packed = self._prepare({'img': bgr, 'img_shape': size, 'ori_shape': size})
+        batch = self.model.data_preprocessor({key: [value] for key, value in packed.items()})
+        return self.model.protocol.views(batch['inputs'][0])[:1]
+
+    def _add_radii(self, calls: Sequence[switches.Call], side: str) -> None:
+        for transform, before, after in calls:
+            if (name := self._groups[transform]) != 'backbone':
+                self._radii[name].add(transform, before, after)
+            elif not self.photos:  # Rows of weights are the same for every photo.
+                self._radii[f'{side}_adapter'].add(transform, before, after)
+
+    def _add_angles(self, costs: Mapping[str, Tensor], labels: Tensor) -> None:
+        for step, cost in costs.items():
+            degrees = cost.clamp(-1, 1).acos().rad2deg()
+            own = degrees.gather(0, labels[None])[0]
+            self._angles['winning prompt'][step].append(own.flatten().cpu())
+            if len(cost) > 1:
+                others = (degrees.sum(0) - own) / (len(cost) - 1)
+                self._angles['other prompts'][step].append(others.flatten().cpu())
+
+    def _joined_angles(self) -> dict[str, dict[str, Tensor]]:
+        return {
+            kind: {step: torch.cat(parts) for step, parts in steps.items()}
+            for kind, steps in self._angles.items()
+        }
+
+    def _plot_costs(
+        self, pixels: np.ndarray, cost: Tensor, logits: Tensor, labels: Tensor
+    ) -> Figure:
+        areas = labels.flatten().bincount(minlength=len(cost))
+        shown = areas.argsort(descending=True, stable=True)[:_PROMPTS_SHOWN]
+        softmax = self.model.decode_head.loss_decode.activation == 'softmax'
+        scores = logits.softmax(0) if softmax else logits.sigmoid()
+        prompts = [self.vocabulary.prompts[index] for index in shown.tolist()]
+        return plots.costs(pixels, prompts, cost[shown].cpu(), scores[shown].cpu())
+
+    def _attention(self, view: Tensor) -> dict[str, dict[int, Tensor]]:
+        backbone = self.model.backbone
+        rows = {'frozen tower': attention_maps(backbone, view)}
+        if switches.adapters_in(backbone):
+            with switches.towers_alone(self.model):
+                plain = attention_maps(backbone, view)
+            rows = {'without adapters': plain, 'with adapters': rows['frozen tower']}
+        return {name: _some_blocks(maps) for name, maps in rows.items() if maps}
+
+
+def _steps_of(
+    model: OpenVocabSegmentor,
+) -> tuple[dict[str, Callable[[], AbstractContextManager]], str]:
+    """A switch that stops the model at each earlier step, and the name of the last step."""
+    transforms = switches.transforms_in(model)
+    scales, rotates = any(t.scale for t in transforms), any(t.theta for t in transforms)
+    earlier: dict = {BEFORE: lambda: switches.towers_alone(model)}
+    if scales and rotates:
+        earlier[AFTER_SCALING] = lambda: switches.rotations_off(model)
+    return earlier, AFTER_ROTATION if rotates else AFTER_SCALING if scales else 'after'
+
+
+def _some_blocks(maps: Sequence[Tensor]) -> dict[int, Tensor]:
+    indices = np.linspace(0, len(maps) - 1, _BLOCKS_SHOWN).round().astype(int)
+    return {index: maps[index] for index in indices.tolist()}

@@ -1,0 +1,94 @@
+"""Plot what a model's geometry does to some photos."""
+
+import argparse
+import json
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from matplotlib.figure import Figure
+from mmengine.runner import load_checkpoint
+from mmseg.registry import MODELS
+
+from hyro_mmseg.apis.analysis import Analysis
+from hyro_mmseg.apis.classes import to_vocabulary
+from hyro_mmseg.apis.loading import usable_device
+from hyro_mmseg.checkpoints import ModelFile, find_model
+from hyro_mmseg.cli import config_options, predict
+from hyro_mmseg.errors import InputError
+from hyro_mmseg.models import OpenVocabSegmentor
+from hyro_mmseg.vocabulary import Vocabulary
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument('inputs', nargs='+', metavar='IMAGE_OR_FOLDER')
+    parser.add_argument('--out', required=True, metavar='DIR', help='for plots and summary.json')
+    parser.add_argument(
+        '--classes', nargs='+', metavar='NAME', help="as for predict; by default the model's own"
+    )
+    parser.add_argument(
+        '--model',
+        default='starter',
+        help='starter (the default), hyro-b16, a model file or a config',
+    )
+    parser.add_argument('--checkpoint', metavar='FILE', help='with a config, its checkpoint')
+    parser.add_argument(
+        '--limit', type=int, default=16, metavar='N', help='take only the first N photos (16)'
+    )
+    parser.add_argument('--device', help='such as cpu or cuda:1; by default a GPU, if there is one')
+    config_options.add_cfg_options(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    if args.limit < 1:
+        raise InputError(f'--limit must be at least 1, not {args.limit}.')
+    vocabulary = to_vocabulary(predict._words(args.classes)) if args.classes else None
+    photos, problems = predict._find_photos(args.inputs)
+    if problems:
+        raise InputError(' '.join(problems))
+    if len(photos) > args.limit:
+        print(f'Taking the first {args.limit} of {len(photos):,} photos; see --limit.')
+    out = Path(args.out).expanduser()
+    out.mkdir(parents=True, exist_ok=True)
+
+    analysis = _open(args, vocabulary)
+    for number, (photo, _) in enumerate(photos[: args.limit], 1):
+        try:
+            _save(analysis.add(photo), out, f'{number:02}-{photo.stem}.')
+        except InputError as error:
+            problems.append(str(error))
+            print(f'skipped: {error}', file=sys.stderr)
+    if analysis.photos:
+        _save(analysis.figures(), out)
+        summary = analysis.summary()
+        (out / 'summary.json').write_text(json.dumps(summary, indent=2) + '\n')
+        for name, group in summary['transforms'].items():
+            print(f'{name}: {group["at_cap"]:.1%} of {group["vectors"]:,} vectors at the cap')
+        print(f'Analysed {analysis.photos} photo{"s" * (analysis.photos != 1)}, in {out}')
+    if problems:
+        raise InputError(f'{len(problems)} of the inputs could not be read; see above.')
+
+
+def _open(args: argparse.Namespace, vocabulary: Vocabulary | None) -> Analysis:
+    device = usable_device(args.device)
+    config_options.import_extensions(args)
+    if args.checkpoint:
+        config, weights = config_options.read_config(args.model), args.checkpoint
+    else:
+        weights = str(find_model(args.model))
+        config = ModelFile.read(weights).to_config()
+    config_options.apply_cfg_options(config, args)
+    kind = MODELS.get(config.model.type)
+    if not (isinstance(kind, type) and issubclass(kind, OpenVocabSegmentor)):
+        raise InputError(
+            f'{args.model} is not an OpenVocabSegmentor, so it has no prompts to compare with. '
+            'GeometryHook logs the geometry of any model.'
+        )
+    model = MODELS.build(config.model)
+    load_checkpoint(model, weights, map_location='cpu')
+    return Analysis(model.to(device), config.test_dataloader.dataset.pipeline, vocabulary)
+
+
+def _save(figures: Mapping[str, Figure], folder: Path, prefix: str = '') -> None:
+    for name, figure in figures.items():
+        figure.savefig(folder / f'{prefix}{name}.png')
