@@ -29,12 +29,22 @@ def load(path):
     return CheckpointLoader.load_checkpoint(str(path), 'cpu')
 
 
-def test_the_log_history_loads_and_nothing_stays_allowed(tmp_path):
+@pytest.fixture
+def path(tmp_path):
     path = tmp_path / 'a.pth'
     torch.save({'loss': HistoryBuffer([1.0, 3.0], [1, 1]), 'best': np.float32(2)}, path)
-    allowed = set(torch.serialization.get_safe_globals())
+    return path
+
+
+def test_the_log_history_loads(path):
     checkpoint = load(path)
     assert checkpoint['loss'].statistics('mean') == checkpoint['best'] == 2
+
+
+@pytest.mark.skipif(torch.__version__ < (2, 6), reason='torch has no list of what is allowed')
+def test_nothing_stays_allowed(path):
+    allowed = set(torch.serialization.get_safe_globals())
+    load(path)
     assert set(torch.serialization.get_safe_globals()) == allowed
     with pytest.raises(pickle.UnpicklingError):
         torch.load(path)
