@@ -15,11 +15,12 @@ import numpy as np
 import torch
 from mmengine.logging import HistoryBuffer
 from mmengine.runner import CheckpointLoader
+from mmengine.utils import digit_version
 
 from hyro_mmseg.compat import restricted_pickle
 from hyro_mmseg.errors import InputError, reason
 
-_TORCH_TAKES_A_LIST = torch.__version__ >= (2, 6)
+_TORCH_TAKES_A_LIST = digit_version(torch.__version__) >= digit_version('2.6')
 
 
 def _statistic(owner: object, name: str) -> Callable:

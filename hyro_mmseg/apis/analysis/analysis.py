@@ -71,7 +71,7 @@ class Analysis:
         cost = costs[self._last] = cost_volume(features[-1], text)[0]
         logits = self.model.decode_head(features, text)[0]
 
-        labels = F.adaptive_avg_pool2d(logits, cost.shape[1:]).argmax(0)
+        labels = F.interpolate(logits[None], cost.shape[1:], mode='area')[0].argmax(0)
         self._add_radii(calls, 'image')
         self._add_angles(costs, labels)
         self.photos += 1

@@ -78,7 +78,7 @@ def _histograms(axes: Any, steps: Mapping[str, Tensor], span: Tensor) -> None:
     margin = 1e-3 * float(span.max()) + 1e-6
     bins = np.linspace(float(span.min()) - margin, float(span.max()) + margin, _BINS + 1)
     # A rotation keeps every radius, so its line is dashed to let the one below show.
-    styles = [
+    styles: list[dict] = [
         {'fill': True, 'alpha': 0.35},
         {'linewidth': 2},
         {'linewidth': 1.5, 'linestyle': '--'},
