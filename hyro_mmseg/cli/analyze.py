@@ -7,15 +7,16 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from matplotlib.figure import Figure
-from mmengine.runner import load_checkpoint
 from mmseg.registry import MODELS
 
 from hyro_mmseg.apis.analysis import Analysis
 from hyro_mmseg.apis.classes import to_vocabulary
 from hyro_mmseg.apis.loading import usable_device
 from hyro_mmseg.checkpoints import ModelFile, find_model
-from hyro_mmseg.cli import config_options, predict
-from hyro_mmseg.errors import InputError
+from hyro_mmseg.cli import config_options
+from hyro_mmseg.cli.predict import class_words, find_photos
+from hyro_mmseg.engine.loading import load_weights, read_checkpoint
+from hyro_mmseg.errors import InputError, blaming_config_of
 from hyro_mmseg.models import OpenVocabSegmentor
 from hyro_mmseg.vocabulary import Vocabulary
 
@@ -42,8 +43,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if args.limit < 1:
         raise InputError(f'--limit must be at least 1, not {args.limit}.')
-    vocabulary = to_vocabulary(predict._words(args.classes)) if args.classes else None
-    photos, problems = predict._find_photos(args.inputs)
+    vocabulary = to_vocabulary(class_words(args.classes)) if args.classes else None
+    photos, problems = find_photos(args.inputs)
     if problems:
         raise InputError(' '.join(problems))
     if len(photos) > args.limit:
@@ -84,8 +85,10 @@ def _open(args: argparse.Namespace, vocabulary: Vocabulary | None) -> Analysis:
             f'{args.model} is not an OpenVocabSegmentor, so it has no prompts to compare with. '
             'GeometryHook logs the geometry of any model.'
         )
-    model = MODELS.build(config.model)
-    load_checkpoint(model, weights, map_location='cpu')
+    checkpoint = read_checkpoint(weights)
+    with blaming_config_of('the model'):
+        model = MODELS.build(config.model)
+    load_weights(model, checkpoint, weights)
     return Analysis(model.to(device), config.test_dataloader.dataset.pipeline, vocabulary)
 
 

@@ -10,6 +10,7 @@ from mmengine.runner import Runner
 from mmseg.registry import HOOKS
 from torch import nn
 
+from hyro_mmseg.engine.runner_state import model_of
 from hyro_mmseg.errors import InputError
 
 
@@ -31,8 +32,7 @@ class FreezeHook(Hook):
     def before_run(self, runner: Runner) -> None:
         if self.trainable is None:
             return
-        wrapped = is_model_wrapper(runner.model)
-        model = runner.model.module if wrapped else runner.model
+        model = model_of(runner)
         kept = {module for name in self.trainable for module in _part(model, name).modules()}
         for module in set(model.modules()) - kept:
             for parameter in module.parameters(recurse=False):
@@ -43,7 +43,7 @@ class FreezeHook(Hook):
         if not count:
             raise InputError(f'FreezeHook: trainable={self.trainable} leaves nothing to train.')
         runner.logger.info(f'Frozen, except for {count:,} values in {", ".join(self.trainable)}')
-        if wrapped:
+        if is_model_wrapper(runner.model):
             # The wrapper was made before any hook ran, and would wait for the frozen gradients.
             runner.model = model
             gc.collect()

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from mmengine.dist import all_reduce
 from mmengine.hooks import Hook
-from mmengine.model import is_model_wrapper
 from mmengine.runner import Runner
 from mmseg.registry import HOOKS
 from torch import Tensor, nn
 
+from hyro_mmseg.engine.runner_state import model_of
 from hyro_mmseg.errors import InputError
 from hyro_mmseg.geometry import HyRoTransform, angle
 from hyro_mmseg.models.decode_heads.base import OpenVocabHead, cost_volume
@@ -43,7 +43,7 @@ class GeometryHook(Hook):
     def before_run(self, runner: Runner) -> None:
         if self._counts:  # One runner may train and then test.
             return
-        model = runner.model.module if is_model_wrapper(runner.model) else runner.model
+        model = model_of(runner)
         if not (groups := measures.transforms_of(model)):
             raise InputError('GeometryHook needs a model with a HyRoNeck or a HyRoAdapter.')
         for name, transforms in groups.items():

@@ -40,6 +40,7 @@ def _parser() -> argparse.ArgumentParser:
     add('--image-model', default='facebook/dinov2-small', help='a hub name or a folder')
     add('--text-model', default='sentence-transformers/all-MiniLM-L6-v2', help='likewise')
     add('--image-size', type=count, default=336, help='side of a crop or view')
+    add('--label-size', type=count, help='score labels thinned to this square, for speed on a CPU')
     add('--limit', type=count, default=500, help='photos of each split; all are held in memory')
     add('--crops', type=count, default=4, help='random crops of each training photo')
     add('--steps', type=count, default=120, help='of each trial')

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from mmseg.registry import MODELS
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 from hyro_mmseg import HyRoTransform, InputError, PairedBackbone
+from hyro_mmseg.geometry import solved_together
 
 _QKV = ('q_proj', 'k_proj', 'v_proj', 'query', 'key', 'value')  # The names vary by release.
 
@@ -33,3 +34,7 @@ class AdaptedPairedBackbone(PairedBackbone):
         for layer in layers:
             adapter = HyRoTransform(layer.in_features, **(transform or {}))
             parametrize.register_parametrization(layer, 'weight', adapter, unsafe=True)
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        with solved_together(self.image_tower):
+            return super().forward(images)

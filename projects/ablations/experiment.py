@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 
 import torch
 from mmengine.runner import set_random_seed
@@ -25,6 +26,7 @@ class Settings:
     image_model: str
     text_model: str
     image_size: int
+    label_size: int | None
     limit: int
     crops: int
     steps: int
@@ -58,8 +60,9 @@ class Experiment:
         set_random_seed(0)  # of the crops, so that rows run apart see the same ones
         self.train = crops_of(towers, data_root, train, settings.crops)
         self.tune = crops_of(towers, data_root, rest, settings.crops)
-        self.held_out = views_of(towers, data_root, 'coco-stuff', 'train', held_out)
-        self.val = {name: views_of(towers, data_root, name, 'val', val[name]) for name in val}
+        views = partial(views_of, towers, data_root, label_size=settings.label_size)
+        self.held_out = views('coco-stuff', 'train', held_out)
+        self.val = {name: views(name, 'val', indices) for name, indices in val.items()}
 
     def run(self, name: str) -> Iterator[Result]:
         """Choose a row's learning rate, then give its result anew after each seed."""

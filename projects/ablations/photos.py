@@ -61,14 +61,19 @@ def crops_of(
 
 
 def views_of(
-    towers: PairedBackbone, data_root: str, benchmark: str, split: str, indices: Sequence[int]
+    towers: PairedBackbone,
+    data_root: str,
+    benchmark: str,
+    split: str,
+    indices: Sequence[int],
+    label_size: int | None,
 ) -> Photos:
-    """Those photos of a split, each whole, with their labels at full size."""
+    """Those photos of a split, each whole, with labels at full size or thinned to a square."""
     pipeline = [_LOAD[0], {'type': 'ResizeShortSide', 'size': towers.image_size}, _LOAD[1]]
     dataset = OpenVocabDataset(
         benchmark, split, data_root, indices=list(indices), pipeline=pipeline
     )
-    return _extract(towers, dataset, 1, None)
+    return _extract(towers, dataset, 1, label_size)
 
 
 @torch.no_grad()

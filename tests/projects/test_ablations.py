@@ -131,7 +131,7 @@ def test_the_command_writes_a_table_and_a_plot(tmp_path, towers, capsys):
         *('--data-root', str(root), '--work-dir', str(work), '--device', 'cpu', '--rows', *rows),
         *('--image-model', towers['image_model'], '--text-model', towers['text_model']),
         *['--image-size', '16', '--crops', '1', '--steps', '2', '--batch-size', '2'],
-        *['--rates', '0.001', '0.1', '--seeds', '2'],
+        *['--rates', '0.001', '0.1', '--seeds', '2', '--label-size', '10'],
     ]
     assert main(command) == 1
     assert 'A-150 val was not found' in capsys.readouterr().err
@@ -145,4 +145,5 @@ def test_the_command_writes_a_table_and_a_plot(tmp_path, towers, capsys):
     assert Image.open(work / 'plot.png').format == 'PNG'
     linear = json.loads((work / 'linear.json').read_text())
     assert np.shape(linear['counts']['voc20']) == (2, 3, 3, 20)
+    assert np.sum(linear['counts']['ade150'][0][0][2]) == 10 * 10
     assert f'| `linear` | 1,152 | {[0.001, 0.1][np.argmax(linear["held_out"])]} | 2 |' in table
