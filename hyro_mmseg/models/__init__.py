@@ -3,12 +3,13 @@
 from hyro_mmseg.models.backbones import CLIPBackbone, FrozenBackbone, PairedBackbone
 from hyro_mmseg.models.decode_heads import CATSegHead, CosineHead, OpenVocabHead
 from hyro_mmseg.models.losses import SigmoidLoss, SoftmaxLoss
-from hyro_mmseg.models.necks import HyRoNeck
+from hyro_mmseg.models.necks import ChainedNeck, HyRoNeck
 from hyro_mmseg.models.segmentors import OpenVocabSegmentor
 
 __all__ = [
     'CATSegHead',
     'CLIPBackbone',
+    'ChainedNeck',
     'CosineHead',
     'FrozenBackbone',
     'HyRoNeck',
