@@ -110,3 +110,14 @@ def test_the_folded_stage_is_the_two_convolutions_borders_included():
     first = stage.norm1(stage.conv1(torch.cat([stage.up(x), guidance], dim=1))).relu()
     expected = stage.norm2(stage.conv2(first)).relu()
     assert_close(stage(x, stage.folded_kernel(), stage.steer(tap)), expected)
+
+
+@pytest.mark.parametrize('chunk_size', [1, 3, 64])
+def test_the_logits_are_the_same_without_gradients_and_the_input_is_left_alone(chunk_size):
+    head = build(chunk_size=chunk_size).eval()
+    features, text = inputs()
+    before = [x.clone() for x in features]
+    with torch.no_grad():
+        logits = head(features, text)
+    assert_close(logits, head(features, text))
+    assert_close(features, before, rtol=0, atol=0)

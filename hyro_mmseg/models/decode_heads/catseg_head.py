@@ -141,7 +141,7 @@ class CATSegHead(OpenVocabHead):
     ) -> Tensor:
         """One view's logits from its cost ``(N, h, w)``."""
         default = _CPU_CHUNK if cost.device.type == 'cpu' else _ACCELERATOR_CHUNK
-        chunks = Chunks(self.chunk_size or default, self.with_cp)
+        chunks = Chunks(self.chunk_size or default, self.with_cp, overwrite=True)
         x = chunks.map(self._embed, cost)
         for layer in self.layers:
             x = layer(x, image_guidance, text_guidance, chunks)
@@ -158,4 +158,10 @@ class CATSegHead(OpenVocabHead):
         x = x.permute(0, 3, 1, 2)
         for stage, (kernel, steering) in zip(self.stages, stages, strict=True):
             x = stage(x, kernel, steering)
-        return self.to_logits(x)
+        return _convolve_to_one(x, self.to_logits)
+
+
+def _convolve_to_one(x: Tensor, conv: Any) -> Tensor:
+    """A 3 x 3 ``conv`` with one output channel, for which a CPU has no fast kernel."""
+    taps = (conv.weight.flip(2, 3).view(-1, 9).T @ x.flatten(2)).to(conv.bias.dtype)
+    return F.fold(taps, x.shape[2:], 3, padding=1) + conv.bias

@@ -16,11 +16,13 @@ class Chunks:
         size: Classes in a chunk.
         recompute: Keep only each chunk's input for the backward pass, and run it again there.
         axis: The axis that is cut.
+        overwrite: Without gradients, a result may take the place of its input.
     """
 
     size: int
     recompute: bool = False
     axis: int = 0
+    overwrite: bool = False
 
     # torch.compile would unroll the loop and take minutes. This way it compiles the step once.
     @torch.compiler.disable(recursive=False)
@@ -40,7 +42,8 @@ class Chunks:
         # Filled as it goes, so that each chunk reuses the memory of the one before it.
         shape = list(results[0].shape)
         shape[self.axis] = x.shape[self.axis]
-        whole = results[0].new_empty(shape)
+        fits = self.overwrite and (shape, results[0].dtype) == (list(x.shape), x.dtype)
+        whole = x if fits else results[0].new_empty(shape)
         for part, place in zip(parts, whole.split(self.size, self.axis), strict=True):
             place.copy_(results.pop() if results else step(part, *shared))
         return whole

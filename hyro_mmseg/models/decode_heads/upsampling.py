@@ -53,7 +53,8 @@ class UpsamplingStage(nn.Module):
         guidance = self.tap_conv(self.tap_up(tap)).relu()
         # Where conv1 reads its padding there is no bias, so the borders differ.
         bias = cast(Tensor, self.up.bias)[:, None, None].expand(len(tap), -1, *guidance.shape[2:])
-        return self.conv1(torch.cat([bias.to(guidance.dtype), guidance], dim=1))
+        joined = torch.cat([bias.to(guidance.dtype), guidance], dim=1)
+        return self.conv1(joined.contiguous(memory_format=torch.channels_last))
 
     def folded_kernel(self) -> Tensor:
         """``up``, then ``conv1``, as the 4 x 4 kernel of one transposed convolution."""
