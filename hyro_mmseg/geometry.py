@@ -123,7 +123,7 @@ def solved_together(module: nn.Module) -> Iterator[None]:
     """
     transforms = [m for m in module.modules() if isinstance(m, HyRoTransform)]
     thetas = [stack for transform in transforms for stack in transform.theta]
-    solved = {}
+    solved: dict[int, Tensor] = {}
     for size in dict.fromkeys(stack.shape[-1] for stack in thetas):
         alike = [stack for stack in thetas if stack.shape[-1] == size]
         with torch.autocast(alike[0].device.type, enabled=False):
