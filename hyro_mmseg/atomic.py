@@ -12,7 +12,8 @@ from hyro_mmseg.errors import InputError, reason
 def writing(path: str | Path) -> Iterator[Path]:
     """Give a hidden draft to fill. It replaces ``path`` once all of it is on the disk."""
     path = Path(path)
-    draft = path.with_name(f'.draft-{os.getpid()}-{path.name}')
+    # The end of a long name is enough, and all of it might not fit beside the prefix.
+    draft = path.with_name(f'.draft-{os.getpid()}-{path.name[-50:]}')
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield draft

@@ -10,6 +10,9 @@ MAX_PROMPTS = 20_000
 MAX_NAME_LENGTH = 1000
 """In characters, of a class name or a prompt."""
 
+MAX_SCORES = 4_000_000_000
+"""Classes times pixels, when every score is kept: 16 GB."""
+
 MAX_TABLE_BYTES = 2_000_000
 """Of a class list in text or CSV."""
 
@@ -25,6 +28,15 @@ def check_image_size(width: int, height: int, source: object) -> None:
         raise InputError(
             f'{source} is {width:,} x {height:,} pixels, and the limit is {MAX_PIXELS:,} in all. '
             'Shrink it, or cut it into tiles.'
+        )
+
+
+def check_score_count(classes: int, height: int, width: int) -> None:
+    if (count := classes * height * width) > MAX_SCORES:
+        raise InputError(
+            f'The scores of {classes:,} classes on {width:,} x {height:,} pixels would take '
+            f'{4 * count / 1e9:.0f} GB, and the limit is {4 * MAX_SCORES / 1e9:.0f}. Shrink the '
+            'photo, or do without scores.'
         )
 
 

@@ -16,6 +16,7 @@ from mmengine.structures import PixelData
 from mmseg.registry import MODELS
 from mmseg.structures import SegDataSample
 
+from hyro_mmseg.errors import blaming_config_of
 from hyro_mmseg.vocabulary import Vocabulary
 
 _INPUT = (3, 640, 853)
@@ -85,7 +86,8 @@ class Benchmark:
     def training(self) -> Measure:
         """Forward, backward and the optimiser's step, for one crop with COCO-Stuff's classes."""
         model = self._model().train()
-        optimiser = build_optim_wrapper(model, self.config.optim_wrapper)
+        with blaming_config_of('the optimiser'):
+            optimiser = build_optim_wrapper(model, self.config.optim_wrapper)
         vocabulary, side = _vocabulary(171), model.protocol.view_size
 
         def step() -> None:
@@ -101,7 +103,8 @@ class Benchmark:
 
     def _model(self) -> Any:
         gc.collect()  # the model before it
-        model = MODELS.build(self.config.model).to(self.device)
+        with blaming_config_of('the model'):
+            model = MODELS.build(self.config.model).to(self.device)
         if self.compiled:
             model.decode_head.compile()
         return model

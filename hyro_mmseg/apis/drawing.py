@@ -39,7 +39,7 @@ def draw_overlay(image: np.ndarray, labels: np.ndarray, vocabulary: Vocabulary) 
 
 def _legend(entries: list[tuple[str, tuple]], height: int) -> Image.Image:
     """Swatches with names, in as many columns as it takes to stay within ``height``."""
-    size = max(12, height // 32)
+    size = max(12, height // max(32, 1 + len(entries) * 3 // 4))  # two columns, if that is legible
     line = round(1.5 * size)
     names = [' '.join(name.split()) for name, _ in entries]
     names = [n if len(n) <= _LONGEST_NAME else n[: _LONGEST_NAME - 1] + '…' for n in names]

@@ -1,7 +1,7 @@
 """Which words a model can be trusted with."""
 
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import torch
 import torch.nn.functional as F
@@ -19,11 +19,18 @@ class Familiarity:
 
     def __init__(self, backbone: FrozenBackbone, trained_on: Sequence[str]) -> None:
         self._backbone, self._trained_on = backbone, trained_on
-        self.far_classes = lru_cache(maxsize=16)(self._far_classes)
+        self._last: dict[Vocabulary, tuple[str, ...]] = {}
+
+    def far_classes(self, vocabulary: Vocabulary) -> tuple[str, ...]:
+        """The names of the classes that have no prompt near a trained one."""
+        far = self._last.get(vocabulary)
+        if far is None:
+            far = self._judge(vocabulary)
+            self._last = {vocabulary: far}
+        return far
 
     @torch.inference_mode()
-    def _far_classes(self, vocabulary: Vocabulary) -> tuple[str, ...]:
-        """The names of the classes that have no prompt near a trained one."""
+    def _judge(self, vocabulary: Vocabulary) -> tuple[str, ...]:
         if self._backbone.aligned or not self._trained_on:
             return ()
         if set(vocabulary.prompts) <= set(self._trained_on):

@@ -23,11 +23,16 @@ def usable_device(device: str | torch.device | None) -> torch.device:
         raise InputError(f'The device {device} cannot be used: {reason(error)}.') from error
 
 
+@torch.inference_mode(False)  # Weights made in that mode could not be watched for changes.
 def load_model(
     file: ModelFile, path: Path, device: str | torch.device | None, cfg_options: Mapping
 ) -> OpenVocabSegmentor:
     """The file's model in eval mode, with any adapters merged."""
     device = usable_device(device)
+    if stray := [
+        key for key in cfg_options if key.split('.')[0] not in ('model', 'custom_imports')
+    ]:
+        raise InputError(f'The option {stray[0]} would do nothing here. Is it model.{stray[0]}?')
     config = Config({'model': {**file.model, 'train_cfg': None}})
     with blaming_config_of(str(path)):
         config.merge_from_dict(dict(cfg_options))

@@ -10,7 +10,7 @@ from pathlib import Path
 from PIL import Image
 
 from hyro_mmseg import atomic
-from hyro_mmseg.apis.photos import LABELS_SUFFIX, OVERLAY_SUFFIX
+from hyro_mmseg.apis.photos import LABELS_SUFFIX, OVERLAY_SUFFIX, local_path
 from hyro_mmseg.apis.predictor import Prediction
 from hyro_mmseg.apis.saving import save_labels
 from hyro_mmseg.errors import InputError, reason
@@ -27,7 +27,7 @@ class OutputFolder:
     """
 
     def __init__(self, path: str | Path, vocabulary: Vocabulary) -> None:
-        self.path, self._vocabulary = Path(path).expanduser(), vocabulary
+        self.path, self._vocabulary = local_path(path), vocabulary
         self._names = json.dumps(vocabulary.names)
         self._taken: set[str] = set()
         try:
@@ -58,8 +58,10 @@ class OutputFolder:
         return [p for p in paths if _notes_of(p).get('classes', self._names) != self._names]
 
     def _is_free(self, stem: str, source: str) -> bool:
-        earlier = _notes_of(self.path / f'{stem}{LABELS_SUFFIX}').get('photo', source)
-        return earlier == source and _folded(stem) not in self._taken
+        # A file without our note may be a map that someone has corrected.
+        path = self.path / f'{stem}{LABELS_SUFFIX}'
+        ours = not os.path.exists(path) or _notes_of(path).get('photo') == source
+        return ours and _folded(stem) not in self._taken
 
     def _write_classes(self) -> None:
         vocabulary = self._vocabulary

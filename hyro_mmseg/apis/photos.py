@@ -20,10 +20,15 @@ LABELS_SUFFIX, OVERLAY_SUFFIX = '.labels.png', '.overlay.png'
 _OTHER_SUFFIXES = ('.jfif', '.avif', '.heic', '.heif', '.ppm', '.pgm')
 
 
+def local_path(given: str | os.PathLike) -> Path:
+    """With ``~`` expanded. Unlike ``Path.expanduser``, it lets a file be called ``~draft.jpg``."""
+    return Path(os.path.expanduser(given))
+
+
 def to_pixels(photo: Photo) -> np.ndarray:
     """A file, a PIL image or an RGB array as upright RGB uint8 ``(H, W, 3)``."""
     if isinstance(photo, str | os.PathLike):
-        return read_image(Path(photo).expanduser())
+        return read_image(local_path(photo))
     if isinstance(photo, Image.Image):
         check_image_size(photo.width, photo.height, 'The image')
         return rgb_of(photo)

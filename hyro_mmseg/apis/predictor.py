@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from hyro_mmseg.apis.classes import BACKGROUND, Classes, to_vocabulary, with_bac
 from hyro_mmseg.apis.drawing import draw_overlay
 from hyro_mmseg.apis.familiarity import Familiarity
 from hyro_mmseg.apis.loading import load_model
-from hyro_mmseg.apis.photos import Photo, photos_in, to_pixels
+from hyro_mmseg.apis.photos import Photo, local_path, photos_in, to_pixels
 from hyro_mmseg.checkpoints import ModelFile, find_model
 from hyro_mmseg.errors import InputError, blaming_config_of, first_few
 from hyro_mmseg.vocabulary import Vocabulary
@@ -31,12 +31,14 @@ class Prediction:
         labels: int64 ``(H, W)``, indices into ``names``.
         scores: float32 ``(K, H, W)`` from 0 to 1, if they were asked for.
         image: The upright photo, RGB uint8 ``(H, W, 3)``.
+        path: Its file, if it came from one.
     """
 
     labels: np.ndarray = field(repr=False)
     scores: np.ndarray | None = field(repr=False)
     image: np.ndarray = field(repr=False)
     vocabulary: Vocabulary
+    path: Path | None = None
 
     @property
     def names(self) -> list[str]:
@@ -83,7 +85,7 @@ class Predictor:
         background: bool = False,
         templates: str | Sequence[str] | None = None,
     ) -> Any:
-        """A :class:`Prediction`; for a folder, a dict of them by path.
+        """A :class:`Prediction`; for a folder, an iterator of them.
 
         Args:
             image: A path, a folder, a PIL image, or an RGB array ``(H, W, 3)``.
@@ -96,15 +98,9 @@ class Predictor:
         vocabulary = self.vocabulary(classes, background, templates)
         if far := self.unfamiliar(vocabulary):
             warnings.warn(far, stacklevel=2)
-        if not (isinstance(image, str | os.PathLike) and Path(image).expanduser().is_dir()):
-            return self.predict(image, vocabulary, scores, templates)
-        results = {}
-        for path in tqdm(photos_in(Path(image).expanduser()), unit='photo', disable=None):
-            try:
-                results[path] = self.predict(path, vocabulary, scores, templates)
-            except InputError as error:
-                warnings.warn(f'Skipped: {error}', stacklevel=2)
-        return results
+        if isinstance(image, str | os.PathLike) and os.path.isdir(folder := local_path(image)):
+            return self._each(photos_in(folder), vocabulary, scores, templates)
+        return self.predict(image, vocabulary, scores, templates)
 
     @torch.inference_mode()
     def vocabulary(
@@ -149,4 +145,12 @@ class Predictor:
         )
         (sample,) = self.model.test_step({key: [value] for key, value in packed.items()})
         maps = sample.seg_logits.data.cpu().numpy() if scores else None
-        return Prediction(sample.pred_sem_seg.data[0].cpu().numpy(), maps, pixels, vocabulary)
+        path = local_path(image) if isinstance(image, str | os.PathLike) else None
+        return Prediction(sample.pred_sem_seg.data[0].cpu().numpy(), maps, pixels, vocabulary, path)
+
+    def _each(self, photos: list[Path], *settings: Any) -> Iterator[Prediction]:
+        for path in tqdm(photos, unit='photo', disable=None):
+            try:
+                yield self.predict(path, *settings)
+            except InputError as error:
+                warnings.warn(f'Skipped: {error}', stacklevel=2)

@@ -3,6 +3,7 @@
 import argparse
 import io
 import os
+import re
 import sys
 from collections.abc import Sequence
 
@@ -41,7 +42,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         message = str(error).rpartition(f'{type(error).__name__}: ')[2].strip()
         print(f'error: {message}', file=sys.stderr)
         return 1
-    except MemoryError:
+    except (MemoryError, RuntimeError) as error:
+        # torch raises a RuntimeError when memory runs out.
+        full = isinstance(error, MemoryError) or re.search('(allocate|out of) memory', str(error))
+        if os.environ.get('HYRO_DEBUG') or not full:
+            raise
         print('error: Out of memory. Use smaller pictures or fewer classes.', file=sys.stderr)
         return 1
     except KeyboardInterrupt:

@@ -52,9 +52,9 @@ def run(args: argparse.Namespace) -> None:
     check_image_size(width, height, '--size')
     config_options.import_extensions(args)
     config = config_options.read_config(args.config)
-    if config.model.type != 'OpenVocabSegmentor':
+    if config.model.get('type') != 'OpenVocabSegmentor' or 'backbone' not in config.model:
         raise InputError(f'{args.config} is not the config of an OpenVocabSegmentor.')
-    if config.model.backbone.type == 'CLIPBackbone':
+    if config.model.backbone.get('type') == 'CLIPBackbone':
         config.model.backbone.pretrained = None  # Seeded weights take as long, and no download.
     config_options.apply_cfg_options(config, args)
     torch.manual_seed(0)
@@ -76,7 +76,8 @@ def run(args: argparse.Namespace) -> None:
 
     if {'image', 'text'} & set(args.tasks):
         counts = args.classes if 'image' in args.tasks else []
-        for measure in benchmark.inference(counts, (height, width), 847 * ('text' in args.tasks)):
+        names = 847 if 'text' in args.tasks else None
+        for measure in benchmark.inference(counts, (height, width), names):
             report(measure)
     if 'train' in args.tasks:
         report(benchmark.training())

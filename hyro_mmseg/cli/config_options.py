@@ -19,7 +19,7 @@ def add_cfg_options(parser: argparse.ArgumentParser) -> None:
         action=DictAction,
         default={},
         metavar='KEY=VALUE',
-        help='change the config, as in train_cfg.max_iters=100',
+        help='change the config, as in model.test_cfg.shortlist=32',
     )
 
 

@@ -9,7 +9,7 @@ from tqdm import tqdm
 from hyro_mmseg.apis import Predictor
 from hyro_mmseg.apis.classes import names_a_list, to_vocabulary
 from hyro_mmseg.apis.output_folder import OutputFolder
-from hyro_mmseg.apis.photos import photos_in
+from hyro_mmseg.apis.photos import local_path, photos_in
 from hyro_mmseg.cli import config_options
 from hyro_mmseg.errors import InputError, first_few
 
@@ -60,19 +60,20 @@ def run(args: argparse.Namespace) -> None:
     for photo, name in tqdm(photos, unit='photo', disable=len(photos) == 1, mininterval=pace):
         try:
             prediction = predictor.predict(photo, vocabulary, templates=args.templates)
+            stem = out.save(prediction, photo, name)
         except InputError as error:
             problems.append(str(error))
             _say(f'skipped: {error}')
             continue
-        if (stem := out.save(prediction, photo, name)) != name.with_suffix('').as_posix():
-            _say(f'{photo} is saved as {stem}, since another photo has its name.')
+        if stem != name.with_suffix('').as_posix():
+            _say(f'{photo} is saved as {stem}, since its own name is taken.')
         done += 1
 
     if outdated := out.outdated():
         _say(f'warning: classes.json no longer describes {first_few(outdated)}, of an earlier run.')
     print(f'Labelled {done} photo{"s" * (done != 1)}, in {out.path}')
     if problems:
-        raise InputError(f'{len(problems)} of the inputs could not be read; see above.')
+        raise InputError(f'{len(problems)} of the inputs failed; see above.')
 
 
 def class_words(given: list[str]) -> str | list[str]:
@@ -87,7 +88,7 @@ def find_photos(inputs: list[str]) -> tuple[list[tuple[Path, Path]], list[str]]:
     """Each photo once, with its name in the output folder; and what is wrong with other inputs."""
     photos: dict[Path, tuple[Path, Path]] = {}
     problems = []
-    for given in (Path(item).expanduser() for item in inputs):
+    for given in map(local_path, inputs):
         try:
             if not given.exists():
                 raise InputError(f'{given} does not exist.')

@@ -1,23 +1,27 @@
 """``MMSegInferencer`` on a model whose classes can change.
 
 It insists on a step named ``LoadImageFromFile``, would only rename the classes that it is given,
-and saves ids in 8 bits. Other models are left as they are.
+and saves ids in 8 bits. Other models are left as they are. And ``inference_model`` rewrites the
+config for an array, so that it can read no file afterwards.
 """
 
+from copy import deepcopy
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from mmengine.config import ConfigDict
 from mmengine.dataset import Compose
 from PIL import Image
 
 
 def install() -> None:
-    from mmseg.apis import MMSegInferencer
+    from mmseg.apis import MMSegInferencer, inference
     from mmseg.utils import get_classes
 
     build, build_pipeline = MMSegInferencer.__init__, MMSegInferencer._init_pipeline
-    postprocess = MMSegInferencer.postprocess
+    postprocess, prepare = MMSegInferencer.postprocess, inference._preprare_data
 
     def build_with_classes(
         self: Any,
@@ -59,6 +63,11 @@ def install() -> None:
                 Image.fromarray(ids).save(Path(pred_out_dir, f'{number:08}_pred.png'))
         return results
 
+    def prepare_from_a_copy(imgs: Any, model: Any) -> Any:
+        config = ConfigDict(test_pipeline=deepcopy(model.cfg.test_pipeline))
+        return prepare(imgs, SimpleNamespace(cfg=config))
+
+    inference._preprare_data = prepare_from_a_copy
     MMSegInferencer.__init__ = build_with_classes
     MMSegInferencer._init_pipeline = pipeline_of_ours_too
     MMSegInferencer.postprocess = postprocess_any_ids

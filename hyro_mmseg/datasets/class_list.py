@@ -35,6 +35,15 @@ def read_class_list(path: str | Path) -> ClassList:
         raise InputError(f'{path}: it is nested too deeply for a class list.') from None
 
 
+def prompts_among(phrases: list[str]) -> list[str]:
+    """A class's distinct phrases: those with Latin letters, if it has any.
+
+    The text towers read English. To them, words of other scripts are alike, and would win pixels.
+    """
+    latin = [phrase for phrase in phrases if not phrase or re.search('[A-Za-z0-9]', phrase)]
+    return list(dict.fromkeys(latin or phrases))
+
+
 def parse_colour(value: Any) -> tuple[int, ...]:
     """RGB from ``[255, 0, 0]``, ``255 0 0``, ``#ff0000``, ``ff0000`` or ``red``."""
     text = ' '.join(map(str, value)) if isinstance(value, list | tuple) else str(value).strip()
@@ -58,7 +67,7 @@ def _class_list(records: list[Record]) -> ClassList:
         raise InputError(f'class {phrases.index([])} has no name: {records[phrases.index([])]}.')
     names = [first for first, *_ in phrases]
     prompts = {
-        name: list(dict.fromkeys([*own, *_phrases(record.get('synonyms'))]))
+        name: prompts_among([*own, *_phrases(record.get('synonyms'))])
         for name, own, record in zip(names, phrases, records, strict=True)
     }
     ids = [_parse_id(value) for value in _all_or_none(records, names, 'id')]

@@ -64,8 +64,13 @@ def _rgb(picture: Image.Image) -> np.ndarray:
 
 
 def _photo(picture: Image.Image) -> np.ndarray:
-    if picture.mode.startswith('I'):  # Pillow would clip 16-bit grey, not scale it.
-        picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+    if picture.mode.startswith('I') or picture.mode == 'F':  # Pillow would clip, not scale.
+        grey = np.nan_to_num(np.asarray(picture), posinf=0, neginf=0)
+        if picture.mode.startswith('I;16') or grey.max() > 255:
+            grey = grey // 256
+        elif picture.mode == 'F' and grey.max() <= 1:
+            grey = np.rint(255 * grey)
+        picture = Image.fromarray(grey.clip(0, 255).astype(np.uint8))
     return _rgb(picture)
 
 

@@ -12,7 +12,7 @@ from hyro_mmseg.datasets.source import IMAGE_SUFFIXES, Pair, Source, list_files,
 from hyro_mmseg.errors import InputError
 from hyro_mmseg.vocabulary import IGNORE_INDEX, Vocabulary
 
-_MASK_SUFFIXES = [tag + suffix for tag in ('_mask', '') for suffix in IMAGE_SUFFIXES]
+_MASK_SUFFIXES = [tag + suffix for tag in ('_mask', '.labels', '') for suffix in IMAGE_SUFFIXES]
 _MASKS_TO_INSPECT = 200
 _NAMES_OF_ZERO = ('background', 'bg', 'unlabeled', 'unlabelled', 'void')
 
@@ -24,7 +24,7 @@ def open_folders(
     ignore: Sequence[int | str] = (),
     reduce_zero_label: bool = False,
 ) -> Source:
-    """Pair each photo with the mask of the same name, or of that name and ``_mask``."""
+    """Pair each photo with the mask of the same name, with or without ``_mask`` or ``.labels``."""
     listed = (
         read_class_list(classes)
         if isinstance(classes, str | Path)
@@ -35,6 +35,8 @@ def open_folders(
         if not found:
             problem = 'holds no pictures' if folder.is_dir() else 'is not a folder'
             raise InputError(f'{folder} {problem}. Expected files such as {folder / "a.png"}.')
+    for name in [name for name in labels if name.endswith('.overlay') and name not in photos]:
+        del labels[name]  # `hyro predict` writes one beside each label map.
     # A photo's own name may end in "_mask".
     for name in photos.keys() - labels.keys():
         if name.endswith('_mask') and (short := name.removesuffix('_mask')) not in photos:

@@ -64,14 +64,29 @@ def list_files(folder: Path, suffixes: Sequence[str]) -> dict[str, list[Path]]:
     Hidden ones, such as the ``._*`` files that macOS leaves in archives, are passed over.
     """
     files = defaultdict(list)
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = [name for name in folders if not name.startswith(('.', '__MACOSX'))]
+    for parent, folders, names in os.walk(folder, onerror=_refuse_unreadable, followlinks=True):
+        here = Path(parent).resolve()
+        folders[:] = [
+            name
+            for name in folders
+            # A link to a folder above would list every file again and again.
+            if not (
+                name.startswith(('.', '__MACOSX')) or here.is_relative_to((here / name).resolve())
+            )
+        ]
         prefix = ''.join(f'{part}/' for part in Path(parent).relative_to(folder).parts)
         for name in names:
             suffix = next((s for s in suffixes if name.lower().endswith(s.lower())), None)
             if suffix and not name.startswith('.'):
                 files[prefix + name[: -len(suffix)]].append(Path(parent, name))
     return dict(files)
+
+
+def _refuse_unreadable(error: OSError) -> None:
+    # A drive's top folder has these, which only the system may open.
+    system = Path(error.filename).name in ('lost+found', 'System Volume Information')
+    if isinstance(error, PermissionError) and not system:
+        raise InputError(f'The folder {error.filename} cannot be listed: {error.strerror}.')
 
 
 def pair_up(

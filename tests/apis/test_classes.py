@@ -22,7 +22,7 @@ def test_a_bare_string_is_a_benchmark_or_one_class(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / 'cat').write_text('dog')
     assert to_vocabulary('voc20b') == Vocabulary.of_benchmark('voc20b')
-    for word in ('cat', 'tv/monitor', 'St. Bernard', '{}', '~nobody'):
+    for word in ('cat', 'tv/monitor', 'St. Bernard', '{}', '~5.5 m'):
         assert to_vocabulary(word).names == (word,)
 
 
@@ -37,6 +37,8 @@ def test_a_bare_string_is_a_benchmark_or_one_class(tmp_path, monkeypatch):
         ({'cat', 'dog'}, 'not as set'),
         (None, 'not as NoneType'),
         ([], 'not 0'),
+        ('cat, dog', 'would be one class'),
+        (['list.txt', 'dog'], r'list\.txt alone'),
         ('absent.txt', r'absent\.txt does not exist'),
     ],
 )
@@ -50,7 +52,13 @@ def test_the_background_of_voc_is_that_of_the_published_protocol():
 
 
 def test_the_background_leaves_other_classes_their_words_and_keeps_its_place():
-    vocabulary = with_background(to_vocabulary(['Background', 'coffee cup', 'Trees']))
+    vocabulary = with_background(to_vocabulary(['Background', 'coffee cup', 'Trees', 'wall clock']))
     things = prompts_of(vocabulary, 'Background')
-    assert vocabulary.names == ('Background', 'coffee cup', 'Trees')
+    assert vocabulary.names == ('Background', 'coffee cup', 'Trees', 'wall clock')
     assert len(things) == 37 and not {'cup', 'tree', 'Background'} & set(things)
+
+
+def test_a_name_in_another_script_is_asked_for_only_if_it_must_be(tmp_path):
+    (tmp_path / 'list.txt').write_text('猫, cat\n狗\n', 'utf-8')
+    for form in (['猫|cat', '狗'], tmp_path / 'list.txt'):
+        assert to_vocabulary(form) == Vocabulary(('猫', '狗'), ('cat', '狗'), (0, 1))

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -46,8 +48,9 @@ def test_every_form_of_a_photo_gives_the_same(predictor, tmp_path):
     ):
         np.testing.assert_array_equal(predictor(form, WORDS, True).scores, expected)
     grey = picture.convert('L')
-    first, second = (predictor(form, WORDS, True).scores for form in (grey, np.asarray(grey)))
-    np.testing.assert_array_equal(first, second)
+    expected = predictor(grey, WORDS, True).scores
+    for form in (np.asarray(grey), grey.convert('I'), Image.fromarray(np.float32(grey) / 255)):
+        np.testing.assert_array_equal(predictor(form, WORDS, True).scores, expected)
 
 
 @pytest.mark.parametrize(
@@ -104,8 +107,8 @@ def test_a_folder_gives_its_good_photos_and_warns_of_the_others(predictor, tmp_p
     Image.fromarray(PHOTO).save(tmp_path / 'good.png')
     (tmp_path / 'bad.jpg').write_text('no picture')
     with pytest.warns(UserWarning, match=r'bad\.jpg'):
-        results = predictor(tmp_path, WORDS)
-    assert list(results) == [tmp_path / 'good.png']
+        results = list(predictor(tmp_path, WORDS))
+    assert [result.path for result in results] == [tmp_path / 'good.png']
 
 
 def test_only_a_word_far_from_the_trained_ones_is_warned_of(tiny_starter, monkeypatch):
@@ -120,7 +123,22 @@ def test_only_a_word_far_from_the_trained_ones_is_warned_of(tiny_starter, monkey
     assert predictor.unfamiliar(Vocabulary.from_names(WORDS)) == ''
 
 
-def test_a_bad_model_or_device(tiny_starter):
+def test_it_can_be_built_in_inference_mode_and_pickled(tiny_starter, predictor):
+    with torch.inference_mode():
+        copy = pickle.dumps(Predictor(tiny_starter))
+    np.testing.assert_array_equal(
+        pickle.loads(copy)(PHOTO, WORDS).labels, predictor(PHOTO, WORDS).labels
+    )
+
+
+def test_too_many_scores_are_refused(predictor):
+    with pytest.raises(InputError, match='would take 41 GB'):
+        predictor(np.zeros((3000, 4000), np.uint8), [f'x{i}' for i in range(847)], scores=True)
+
+
+def test_a_bad_model_device_or_option(tiny_starter):
+    with pytest.raises(InputError, match=r'Is it model\.test_cfg\.shortlist'):
+        Predictor(tiny_starter, cfg_options={'test_cfg.shortlist': 2})
     with pytest.raises(InputError, match='one of starter, hyro-b16'):
         Predictor('stater')
     with pytest.raises(InputError, match='device gpu cannot be used'):

@@ -46,13 +46,15 @@ def test_one_photo_gives_one_mask_by_every_route(starter, data_root, tmp_path):
     assert main(['test', 'starter', '--benchmarks', 'voc20b', '--limit', '1', *where]) == 0
     config = ModelFile.read(starter).to_config()
     config.model.vocabulary = 'voc20b'
+    model, bgr = init_model(config, str(starter), 'cpu'), np.array(Image.open(photo))[..., ::-1]
     inferencer = MMSegInferencer(config, str(starter), device='cpu')
     for labels in (
         read_ids(tmp_path / 'val0.labels.png'),
         read_ids(tmp_path / 'voc20b' / 'val0.png'),
-        inference_model(init_model(config, str(starter), 'cpu'), photo).pred_sem_seg.data[0],
+        inference_model(model, bgr).pred_sem_seg.data[0],
+        inference_model(model, photo).pred_sem_seg.data[0],
         inferencer(photo)['predictions'],
-        inferencer(np.asarray(Image.open(photo))[..., ::-1])['predictions'],
+        inferencer(bgr)['predictions'],
     ):
         np.testing.assert_array_equal(labels, expected)
 
@@ -66,7 +68,7 @@ def test_it_names_the_model_and_writes_the_classes(photos, tmp_path, capsys):
     assert written == ['a.labels.png', 'a.overlay.png', 'classes.json']
     classes = json.loads((tmp_path / 'out' / 'classes.json').read_text('utf-8'))
     assert [(c['id'], c['name']) for c in classes] == [(0, '猫'), (1, '=1+1'), (2, 'background')]
-    assert classes[0]['prompts'] == ['猫', 'cat']
+    assert classes[0]['prompts'] == ['cat']
     assert classes[0]['colour'] == f'#{bytes(Vocabulary.from_names("猫").palette[0]).hex()}'
 
 
@@ -104,6 +106,26 @@ def test_output_beside_the_photos_is_not_read_as_photos(photos, tmp_path):
     photos('x/a.jpg')
     assert predict('x', out='x') == predict('x', out='x') == 0
     assert heights(tmp_path / 'x') == {'a': 20}
+
+
+def test_odd_names_and_a_looping_link(photos, tmp_path):
+    photos('~draft.jpg', f'{"x" * 235}.jpg', f'{"y" * 250}.jpg', 'z.jpg')
+    (tmp_path / 'loop').symlink_to(tmp_path)
+    assert predict('.') == 1  # The longest leaves no room for a suffix.
+    assert heights(tmp_path / 'out') == {'~draft': 20, 'x' * 235: 25, 'z': 35}
+
+
+def test_a_corrected_map_is_kept_and_serves_as_a_mask(photos, tmp_path):
+    photos('x/a.jpg')
+    assert predict('x') == 0
+    corrected = tmp_path / 'out' / 'a.labels.png'
+    Image.new('L', (30, 20), 2).save(corrected)
+    assert (
+        main(['check_data', '--images', 'x', '--masks', 'out', '--classes', 'out/classes.json'])
+        == 0
+    )
+    assert predict('x') == 0
+    assert (read_ids(corrected) == 2).all()
 
 
 def test_label_maps_that_other_classes_outdate_are_named(photos, capsys):

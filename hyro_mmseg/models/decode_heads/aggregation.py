@@ -6,7 +6,7 @@ position), so it is computed once and added.
 """
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -15,7 +15,21 @@ from torch import Tensor, nn
 from hyro_mmseg.errors import InputError
 from hyro_mmseg.models.decode_heads.chunks import Chunks
 
-Projection = tuple[Tensor, Tensor]
+
+class Projection(NamedTuple):
+    """``x @ weight.T + offset`` gives queries, keys and values side by side."""
+
+    weight: Tensor
+    offset: Tensor
+
+
+class Windows(NamedTuple):
+    """What a Swin block shares among the classes. ``order`` is ``(windows, window²)``."""
+
+    order: Tensor
+    inverse: Tensor
+    mask: Tensor | None
+    projection: Projection
 
 
 class GuidedProjection(nn.Module):
@@ -33,7 +47,7 @@ class GuidedProjection(nn.Module):
         width = self.channels
         weight = torch.cat([self.q.weight[:, :width], self.k.weight[:, :width], self.v.weight])
         q, k = (F.linear(guidance, m.weight[:, width:], m.bias) for m in (self.q, self.k))
-        return weight, torch.cat([q, k, self.v.bias.to(q.dtype).expand_as(q)], dim=-1)
+        return Projection(weight, torch.cat([q, k, self.v.bias.to(q.dtype).expand_as(q)], dim=-1))
 
     def forward(self, x: Tensor, projection: Projection) -> tuple[Tensor, ...]:
         """Map ``(..., L, C)`` to queries, keys and values, each ``(..., L, heads, C / heads)``."""
@@ -60,7 +74,7 @@ class WindowBlock(nn.Module):
         self.norm2 = nn.LayerNorm(channels)
         self.mlp = _mlp(channels, mlp_ratio, nn.GELU())
 
-    def prepare(self, guidance: Tensor) -> tuple:
+    def prepare(self, guidance: Tensor) -> Windows:
         """What :meth:`forward` needs for any class, from the guidance ``(H, W, C)``."""
         height, width = guidance.shape[:2]
         if height % self.window or width % self.window:
@@ -72,12 +86,11 @@ class WindowBlock(nn.Module):
         order = self._window_order(height, width, shift, guidance.device)
         mask = self._mask(order, height, width, shift) if shift else None
         projection = self.qkv.prepare(guidance.flatten(0, 1)[order])
-        return order, order.flatten().argsort(), mask, projection
+        return Windows(order, order.flatten().argsort(), mask, projection)
 
-    def forward(
-        self, x: Tensor, order: Tensor, inverse: Tensor, mask: Tensor | None, projection: Projection
-    ) -> Tensor:
+    def forward(self, x: Tensor, shared: Windows) -> Tensor:
         """Map ``(N, H, W, C)`` to the same shape."""
+        order, inverse, mask, projection = shared
         windows = x.flatten(1, 2).index_select(1, order.flatten()).unflatten(1, order.shape)
         # Fused attention takes four axes, so classes and windows share one.
         q, k, v = (
@@ -119,9 +132,9 @@ class SpatialAggregation(nn.Module):
         guidance = self.guidance_norm(guidance)
         return chunks.map(self._run, x, [block.prepare(guidance) for block in self.blocks])
 
-    def _run(self, x: Tensor, prepared: list[tuple]) -> Tensor:
+    def _run(self, x: Tensor, prepared: list[Windows]) -> Tensor:
         for block, shared in zip(self.blocks, prepared, strict=True):
-            x = block(x, *shared)
+            x = block(x, shared)
         return x
 
 

@@ -139,7 +139,7 @@ class CATSegHead(OpenVocabHead):
     def _decode(
         self, cost: Tensor, text_guidance: Tensor, image_guidance: Tensor, stages: list[tuple]
     ) -> Tensor:
-        """One view's logits from its cost ``(N, h, w)``."""
+        """One view's logits from its cost ``(N, h, w)``, and each stage's kernel and steering."""
         default = _CPU_CHUNK if cost.device.type == 'cpu' else _ACCELERATOR_CHUNK
         chunks = Chunks(self.chunk_size or default, self.with_cp, overwrite=True)
         x = chunks.map(self._embed, cost)

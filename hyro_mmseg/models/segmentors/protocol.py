@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hyro_mmseg.errors import InputError
+from hyro_mmseg.limits import check_score_count
 from hyro_mmseg.models.decode_heads.catseg_head import DROPPED_LOGIT
 from hyro_mmseg.vocabulary import Vocabulary
 
@@ -98,6 +99,8 @@ class Protocol:
         ``asked`` says which of the vocabulary's prompts those are; by default all. Only a running
         best is held at full size. Of two equal prompts, the earlier wins.
         """
+        if self.keep_scores:
+            check_score_count(len(vocabulary), *size)
         votes = vocabulary.votes if asked is None else [vocabulary.votes[i] for i in asked]
         best = logits.new_full(size, -torch.inf, dtype=torch.float32)
         labels = torch.zeros_like(best, dtype=torch.long)
