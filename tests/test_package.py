@@ -1,5 +1,9 @@
 import configparser
 
+import pytest
+
+from hyro_mmseg import InputError
+from hyro_mmseg.cli.config_options import read_config
 from tests.helpers import ROOT, run_process
 
 
@@ -19,3 +23,13 @@ def test_the_wheel_lists_every_package():
     listed = setup['options']['packages'].split()
     folders = (path.parent.relative_to(ROOT) for path in ROOT.glob('hyro_mmseg/**/__init__.py'))
     assert {'.'.join(folder.parts) for folder in folders} | {'hyro_mmseg.configs'} == set(listed)
+
+
+def test_a_shipped_config_is_found_by_name_from_any_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ('hyro_demo_shapes', 'hyro_demo_shapes.py'):
+        assert read_config(name).model.vocabulary == 'shapes'
+    (tmp_path / 'hyro_demo_shapes.py').write_text("model = dict(vocabulary='mine')")
+    assert read_config('hyro_demo_shapes.py').model.vocabulary == 'mine'
+    with pytest.raises(InputError, match=r'The shipped ones: .*hyro_starter'):
+        read_config('hyro_demo')
