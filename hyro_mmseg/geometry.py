@@ -117,10 +117,7 @@ class HyRoTransform(nn.Module):
 
 @contextmanager
 def solved_together(module: nn.Module) -> Iterator[None]:
-    """Within this, a module's transforms share one solve for each size of block.
-
-    On a GPU, one solve of a hundred blocks takes about as long as one of three.
-    """
+    """Within this, a module's transforms share one solve for each size of block."""
     transforms = [m for m in module.modules() if isinstance(m, HyRoTransform)]
     thetas = [stack for transform in transforms for stack in transform.theta]
     solved: dict[int, Tensor] = {}
