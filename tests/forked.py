@@ -12,7 +12,7 @@ import warnings
 from contextlib import redirect_stderr
 from pathlib import Path
 
-import hyro_mmseg  # noqa: F401
+import hyro_mmseg
 
 # isort: split
 import torch
@@ -21,7 +21,7 @@ from matplotlib.figure import Figure  # noqa: F401
 from mmengine.config import config
 from mmengine.hooks import Hook
 from mmengine.runner import runner
-from mmseg.registry import HOOKS
+from mmseg.registry import HOOKS, MODELS
 
 from hyro_mmseg.cli import main
 from hyro_mmseg.models.backbones.clip import _tokenizer
@@ -29,6 +29,15 @@ from hyro_mmseg.models.backbones.clip import _tokenizer
 
 def kill(*_):
     os.kill(os.getpid(), signal.SIGKILL)
+
+
+@MODELS.register_module()
+class Float64Segmentor(hyro_mmseg.OpenVocabSegmentor):
+    """In float32, weights that differ by rounding can put a ReLU's input on either side of 0."""
+
+    def __init__(self, **settings):
+        super().__init__(**settings)
+        self.double()
 
 
 @HOOKS.register_module()

@@ -18,9 +18,11 @@ NAMES = [
     'hyperclip_vit-b16_coco-stuff',
     'catseg_vit-b16_coco-stuff',
     'hyro_dinov2-s_coco-stuff',
+    'hyro-adapter_siglip2-b16_coco-stuff',
 ]
 # Adam and clipping would hide a gradient of the wrong size, and magnify one of 0 and rounding.
 PLAIN_STEPS = {
+    'model.type': 'Float64Segmentor',
     'optim_wrapper.optimizer': dict(
         _delete_=True, type='SGD', lr=0.05, momentum=0.9, weight_decay=0
     ),
@@ -52,7 +54,7 @@ def assert_same_training(work, checkpoint):
     tensors = [key for key, value in late.items() if torch.is_tensor(value)]
     assert max((late[key] - early[key]).abs().max() for key in tensors) > 1e-4
     other = weights_of(checkpoint)
-    assert_close(*({key: run[key] for key in tensors} for run in (other, late)), rtol=0, atol=1e-6)
+    assert_close(*({key: run[key] for key in tensors} for run in (other, late)), rtol=0, atol=1e-9)
 
 
 @pytest.mark.parametrize('name', NAMES)
@@ -67,6 +69,14 @@ def test_accumulation_trains_as_one_batch(runs, name, tmp_path):
     flags = ['--work-dir', tmp_path, '--cfg-options', 'train_cfg.accumulate=4']
     run_forked(['train', config, *flags]).check()
     assert_same_training(work, tmp_path / 'iter_3.pth')
+
+
+def test_a_gradient_that_is_a_thousandth_too_large_is_noticed(runs, tmp_path):
+    config, work = runs[MAIN]
+    scaled = 'model.decode_head.loss_decode.loss_weight=1.001'
+    run_forked(['train', config, '--work-dir', tmp_path, '--cfg-options', scaled]).check()
+    with pytest.raises(AssertionError, match='not close'):
+        assert_same_training(work, tmp_path / 'iter_3.pth')
 
 
 @pytest.mark.parametrize('launcher', ['pytorch', 'slurm'])
