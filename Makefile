@@ -1,6 +1,7 @@
 PYTHON ?= python3
 TORCH ?= torch==2.14.1 torchvision==0.29.1
 
+RELEASED := 7165da2
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 DEMO_CONFIG := configs/hyro/hyro_demo_shapes.py
@@ -30,3 +31,4 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/griffe check hyro_mmseg --against $(RELEASED)

@@ -18,6 +18,7 @@ from hyro_mmseg.models import (
     HyRoNeck,
     OpenVocabSegmentor,
     PairedBackbone,
+    SigLIPBackbone,
 )
 from hyro_mmseg.vocabulary import IGNORE_INDEX, Vocabulary
 
@@ -33,6 +34,7 @@ __all__ = [
     'PairedBackbone',
     'Prediction',
     'Predictor',
+    'SigLIPBackbone',
     'Vocabulary',
     'apis',
     'checkpoints',

@@ -20,6 +20,7 @@ _TABLES = {
     'ade150': 'ade150.tsv',
     'pc59': 'pc59.tsv',
     'coco-stuff': 'coco-stuff171.tsv',
+    'coco-panoptic': 'coco-panoptic133.tsv',
     'voc20': 'voc20.tsv',
     'voc20b': 'voc20.tsv',
     'shapes': 'shapes.tsv',
@@ -103,6 +104,17 @@ class Vocabulary:
         """The vocabulary that a benchmark's published scores were made with."""
         prompts = {'background': _VOC_BACKGROUND} if benchmark == 'voc20b' else None
         return cls.from_names([name for _, name in class_table(benchmark)], prompts)
+
+    def subset(self, classes: Sequence[int]) -> 'Vocabulary':
+        """Keep the classes with those indices, numbered in that order, and their prompts."""
+        new = {old: index for index, old in enumerate(classes)}
+        kept = [index for index, vote in enumerate(self.votes) if vote in new]
+        return Vocabulary(
+            tuple(self.names[old] for old in classes),
+            tuple(self.prompts[index] for index in kept),
+            tuple(new[self.votes[index]] for index in kept),
+            tuple(self.colours[old] for old in classes if self.colours),
+        )
 
     @property
     def palette(self) -> list[list[int]]:

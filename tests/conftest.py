@@ -1,6 +1,8 @@
 import os
+import tempfile
 
 os.environ['HF_HUB_OFFLINE'] = '1'  # Nothing here may need the network.
+os.environ['HF_ASSETS_CACHE'] = (_assets := tempfile.TemporaryDirectory()).name  # the text cache
 
 import pytest
 import torch
@@ -13,7 +15,7 @@ import hyro_mmseg  # noqa: F401
 from mmseg.registry import MODELS
 
 from hyro_mmseg.checkpoints import export, zoo
-from tests.helpers import perturb, tiny_run, write_data_root
+from tests.helpers import perturb, tiny_run, write_data_root, write_siglip
 
 init_default_scope('mmseg')
 
@@ -30,9 +32,10 @@ def data_root(tmp_path_factory):
 
 @pytest.fixture(scope='session')
 def towers(tmp_path_factory):
-    """A tiny DINOv2 and a tiny BERT in local folders, as ``PairedBackbone``'s arguments."""
+    """A tiny DINOv2 and a tiny BERT as ``PairedBackbone``'s arguments, and a SigLIP beside them."""
     import transformers as hf
 
+    torch.manual_seed(0)
     folder = tmp_path_factory.mktemp('towers')
     sizes = dict(hidden_size=24, num_hidden_layers=3, num_attention_heads=2)
     hf.Dinov2Model(hf.Dinov2Config(image_size=16, patch_size=4, **sizes)).save_pretrained(
@@ -45,6 +48,7 @@ def towers(tmp_path_factory):
     )
     hf.BertModel(text).save_pretrained(folder / 'text')
     (folder / 'text' / 'vocab.txt').write_text('\n'.join(pieces))
+    write_siglip(folder / 'siglip')
     return dict(image_model=str(folder / 'image'), text_model=str(folder / 'text'))
 
 

@@ -44,14 +44,47 @@ def load_config(name):
     return Config.fromfile(ROOT / 'configs' / 'hyro' / f'{name}.py')
 
 
+def write_siglip(folder, seed=0):
+    """A tiny seeded SigLIP. Its tokenizer has a token for each byte, so it reads any script."""
+    import transformers as hf
+    from tokenizers import Tokenizer, models, pre_tokenizers, processors
+
+    pieces = ['<pad>', '<eos>', *sorted(pre_tokenizers.ByteLevel.alphabet())]
+    tokenizer = Tokenizer(models.BPE({piece: i for i, piece in enumerate(pieces)}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.post_processor = processors.TemplateProcessing('$A <eos>', None, [('<eos>', 1)])
+    special = dict(pad_token='<pad>', eos_token='<eos>')
+    hf.PreTrainedTokenizerFast(tokenizer_object=tokenizer, **special).save_pretrained(folder)
+    sizes = dict(hidden_size=24, intermediate_size=24, num_hidden_layers=2, num_attention_heads=2)
+    config = hf.SiglipConfig(
+        text_config=dict(sizes, vocab_size=len(pieces), bos_token_id=None, eos_token_id=1),
+        vision_config=dict(sizes, image_size=16, patch_size=4),
+    )
+    torch.manual_seed(seed)
+    perturb(hf.SiglipModel(config)).save_pretrained(folder)
+    return str(folder)
+
+
+def siglip_of(towers):
+    """``SigLIPBackbone``'s arguments for the tiny SigLIP and its guide."""
+    guide = towers['image_model']
+    return dict(pretrained=str(Path(guide).with_name('siglip')), guide=guide)
+
+
 def tiny_config(name=MAIN, towers=None):
     """A shipped config with every size shrunk. ``towers`` are those of a ``PairedBackbone``."""
     config = load_config(name)
     model = config.model
-    paired = model.backbone.type == 'PairedBackbone'
-    model.backbone.update(dict(towers, image_size=32, taps=(0, 1)) if paired else TINY_CLIP)
-    model.backbone.pop('train_image_size', None)
-    widths = [24, 24, 24] if paired else TINY_HEAD['in_channels']
+    widths = [24, 24, 24]
+    if model.backbone.type == 'PairedBackbone':
+        model.backbone.update(towers, image_size=32, taps=(0, 1))
+    elif model.backbone.type == 'SigLIPBackbone':
+        model.backbone.update(siglip_of(towers), guide_size=32, taps=(0, 1))
+    else:
+        model.backbone.update(TINY_CLIP)
+        widths = TINY_HEAD['in_channels']
+    for setting in ('train_image_size', 'train_guide_size'):
+        model.backbone.pop(setting, None)
     if model.decode_head.type == 'CATSegHead':
         model.decode_head.update(TINY_HEAD, in_channels=widths)
     model.test_cfg.update(view_size=32, canvas_size=48)

@@ -22,6 +22,7 @@ _PRELOAD = [
     'tests.processes',
     'transformers.models.bert.modeling_bert',
     'transformers.models.dinov2.modeling_dinov2',
+    'transformers.models.siglip.modeling_siglip',
 ]
 _STEPS = ('LoadImage', 'LoadLabels', 'PackOpenVocabInputs')
 

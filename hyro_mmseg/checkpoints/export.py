@@ -7,7 +7,6 @@ from mmseg.registry import MODELS
 
 from hyro_mmseg.checkpoints.model_file import ModelFile, checked_destination, plain
 from hyro_mmseg.datasets.configs import leaf_datasets, training_prompts
-from hyro_mmseg.engine.checkpoint_hook import BASE_WEIGHT_NAMES
 from hyro_mmseg.engine.loading import load_weights, read_checkpoint
 from hyro_mmseg.errors import InputError, blaming_config_of
 from hyro_mmseg.models.weights import digest_of
@@ -16,7 +15,7 @@ from hyro_mmseg.models.weights import digest_of
 def export(config: Config, checkpoint: str | Path, destination: str | Path) -> ModelFile:
     """Write the trained tensors, and name the base weights that they go with.
 
-    Base weights that no name would bring back, such as random ones or those of a converted
+    Base weights that cannot be downloaded again, such as random ones or those of a converted
     model, are written too.
     """
     destination = checked_destination(destination)
@@ -34,14 +33,13 @@ def export(config: Config, checkpoint: str | Path, destination: str | Path) -> M
 
     settings = plain(config.model)
     backbone = settings['backbone']
-    if backbone.get('pretrained', '') is None or digest_of(base.values()) != digest:
+    if not model.backbone.weight_sources or digest_of(base.values()) != digest:
         digest = None
-        if backbone['type'] == 'CLIPBackbone':
-            backbone['pretrained'] = None
+        backbone.update(model.backbone.without_weights)
     else:
         tensors = {key: value for key, value in tensors.items() if key not in base}
-        for key in backbone.keys() & BASE_WEIGHT_NAMES:
-            if (local := Path(backbone[key]).expanduser()).exists():
+        for key, source in model.backbone.weight_sources.items():
+            if (local := Path(source).expanduser()).exists():
                 backbone[key] = str(local.resolve())
     pipeline = plain(next(leaf_datasets(config.test_dataloader.dataset))['pipeline'])
     file = ModelFile(settings, pipeline, digest, trained_on=training_prompts(config))

@@ -2,6 +2,7 @@
 
 from hyro_mmseg.datasets.files import read_ade_mask, read_mat_mask
 from hyro_mmseg.datasets.layouts import Benchmark, Layout
+from hyro_mmseg.datasets.panoptic import read_panoptic_mask
 from hyro_mmseg.datasets.shapes import write_shapes
 
 _ADE, _ADE_FULL = 'ADEChallengeData2016', 'ADE20K_2021_17_01'
@@ -71,6 +72,13 @@ _TABLE = (
                 'coco-stuff/annotations_detectron2/{split}2017', first_id=0),
         ]),
     Benchmark(
+        'coco-panoptic', 'COCO panoptic', {'train': 118_287, 'val': 5000},
+        [
+            Layout(
+                'official', 'coco_panoptic/{split}2017',
+                'coco_panoptic/annotations/panoptic_{split}2017', reader=read_panoptic_mask),
+        ]),
+    Benchmark(
         'shapes', 'Shapes', {'train': 400, 'val': 24},
         [Layout('generated', 'shapes/images/{split}', 'shapes/masks/{split}')],
         generate=write_shapes),
@@ -78,5 +86,5 @@ _TABLE = (
 
 BENCHMARKS = {benchmark.name: benchmark for benchmark in _TABLE}
 
-PUBLIC_BENCHMARKS = tuple(benchmark.name for benchmark in _TABLE if not benchmark.generate)
+PUBLIC_BENCHMARKS = tuple(name for name in BENCHMARKS if name not in ('coco-panoptic', 'shapes'))
 """What ``--benchmarks all`` stands for."""

@@ -15,6 +15,7 @@ from mmseg.registry import DATASETS
 from hyro_mmseg.datasets.benchmarks import BENCHMARKS
 from hyro_mmseg.datasets.own_data import open_folders
 from hyro_mmseg.datasets.source import Source, spread
+from hyro_mmseg.datasets.transforms import FixedAugmentations
 from hyro_mmseg.errors import InputError, first_few
 from hyro_mmseg.vocabulary import IGNORE_INDEX
 
@@ -81,6 +82,8 @@ class OpenVocabDataset(BaseSegDataset):
     Args:
         class_balance: The loss weighs a pixel by its class's frequency to the power of minus
             this: 0 counts every pixel alike, and 1 every class.
+        versions: The pipeline makes only this many random versions of each image, so that a
+            feature cache hits.
         **kwargs: ``pipeline``, ``indices`` and the rest of ``BaseSegDataset``.
 
     The other arguments are those of :func:`open_source`.
@@ -97,8 +100,11 @@ class OpenVocabDataset(BaseSegDataset):
         ignore: Sequence[int | str] = (),
         reduce_zero_label: bool = False,
         class_balance: float = 0.0,
+        versions: int | None = None,
         **kwargs: Any,
     ) -> None:
+        if versions is not None:
+            kwargs['pipeline'] = [FixedAugmentations(versions, kwargs.get('pipeline', ()))]
         self.source = open_source(
             benchmark, split, data_root, images, masks, classes, ignore, reduce_zero_label
         ).require_complete()

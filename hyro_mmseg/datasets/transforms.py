@@ -120,6 +120,8 @@ class FixedAugmentations(BaseTransform):
     """Let random steps make only ``count`` versions of each image, so that a feature cache hits."""
 
     def __init__(self, count: int, transforms: Sequence[dict]) -> None:
+        if type(count) is not int or count < 1:
+            raise InputError(f'The number of versions of an image starts at 1, not {count!r}.')
         self.count = count
         self.transforms = Compose(transforms)
 

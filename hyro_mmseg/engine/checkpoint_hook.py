@@ -17,7 +17,7 @@ from hyro_mmseg.errors import InputError
 from hyro_mmseg.models.weights import BASE_DIGEST, digest_of
 
 BASE_WEIGHT_NAMES = ('pretrained', 'image_model', 'text_model')
-"""The settings of a backbone that say where its weights come from."""
+"""Kept for programs that import it. A backbone names its own in ``weight_sources``."""
 
 
 @register_backend('atomic', force=True)
@@ -46,10 +46,10 @@ class AtomicCheckpointHook(CheckpointHook):
 
     def before_run(self, runner: Runner) -> None:
         """Note the base weights that the config brings, before ``load_from`` can replace them."""
-        backbone = runner.cfg.get('model', {}).get('backbone') or {}
-        base = getattr(model_of(runner), 'base_weights', None)
+        model = model_of(runner)
+        base = getattr(model, 'base_weights', None)
         training = not isinstance(runner._train_loop, dict | None)
-        if training and is_main_process() and base and any(map(backbone.get, BASE_WEIGHT_NAMES)):
+        if training and is_main_process() and base and model.backbone.weight_sources:
             self._fetched_digest = digest_of(base.values())
 
     def before_train(self, runner: Runner) -> None:

@@ -1,6 +1,6 @@
 """The model's parts, each registered in ``mmseg.registry.MODELS``."""
 
-from hyro_mmseg.models.backbones import CLIPBackbone, FrozenBackbone, PairedBackbone
+from hyro_mmseg.models.backbones import CLIPBackbone, FrozenBackbone, PairedBackbone, SigLIPBackbone
 from hyro_mmseg.models.decode_heads import CATSegHead, CosineHead, OpenVocabHead
 from hyro_mmseg.models.losses import SigmoidLoss, SoftmaxLoss
 from hyro_mmseg.models.necks import ChainedNeck, HyRoNeck
@@ -16,6 +16,7 @@ __all__ = [
     'OpenVocabHead',
     'OpenVocabSegmentor',
     'PairedBackbone',
+    'SigLIPBackbone',
     'SigmoidLoss',
     'SoftmaxLoss',
 ]

@@ -206,3 +206,23 @@ def test_real_ade_masks_agree_with_their_object_lists():
         whole = {item['name_ndx'] for item in objects if item['parts']['part_level'] == 0}
         found = set(np.unique(source.coding.read(pair.mask)).tolist()) - {IGNORE_INDEX}
         assert found == {indices[raw_id] for raw_id in whole if raw_id in indices}
+
+
+def test_panoptic_segments_become_classes(tmp_path):
+    root = tmp_path / 'coco_panoptic'
+    masks = root / 'annotations' / 'panoptic_val2017'
+    for folder in (masks, root / 'val2017'):
+        folder.mkdir(parents=True)
+    Image.new('RGB', (4, 1)).save(root / 'val2017' / 'a.jpg')
+    colours = np.uint8([[[0, 0, 0], [5, 0, 0], [1, 2, 3], [6, 0, 0]]])
+    Image.fromarray(colours).save(masks / 'a.png')
+    segments = [dict(id=i, category_id=c) for i, c in ((5, 1), (0x030201, 200), (6, 1))]
+    listing = dict(annotations=[dict(file_name='a.png', segments_info=segments)])
+    masks.with_suffix('.json').write_text(json.dumps(listing))
+    source = BENCHMARKS['coco-panoptic'].open(tmp_path, 'val')
+    assert source.coding.read(masks / 'a.png').tolist() == [[IGNORE_INDEX, 0, 132, 0]]
+    assert source.vocabulary.names[132] == 'rug'
+
+    Image.fromarray(colours + 1).save(masks / 'a.png')
+    with pytest.raises(InputError, match=r'a\.png has the segment .*\.json does not list'):
+        source.coding.read(masks / 'a.png')

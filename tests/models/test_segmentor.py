@@ -5,7 +5,7 @@ import torch
 from mmengine.runner.checkpoint import load_state_dict
 from torch.testing import assert_close
 
-from hyro_mmseg import IGNORE_INDEX, InputError, Vocabulary
+from hyro_mmseg import IGNORE_INDEX, CosineHead, InputError, Vocabulary
 from hyro_mmseg.models.segmentors.caches import OutputCache
 from tests.helpers import ADAPTER, MAIN, perturb, sample_of, tiny_model
 
@@ -125,6 +125,31 @@ def test_the_feature_cache_saves_work_and_changes_nothing():
         for version in (images, images.flip(0), images.flip(-1), images):
             assert_close(cached.loss(version, samples), plain.loss(version, samples))
     assert spy.call_count == 4  # two images, and their mirror images
+
+
+def test_features_on_disk_serve_a_later_model_with_the_same_backbone(tmp_path):
+    images, samples = batch()
+
+    def encoded(**backbone):
+        cache = dict(feature_cache_gb=0.1, feature_cache_dir=str(tmp_path))
+        plain, cached = (tiny_model(backbone=backbone, train_cfg=cfg) for cfg in ({}, cache))
+        cached.load_state_dict(plain.state_dict())
+        with mock.patch.object(cached.backbone, 'forward', wraps=cached.backbone.forward) as spy:
+            assert_close(cached.loss(images, samples), plain.loss(images, samples))
+        return spy.call_count
+
+    assert [encoded(), encoded(), encoded(seed=1), encoded(taps=(1, 0))] == [2, 0, 2, 2]
+
+
+def test_a_trained_text_tower_embeds_only_the_sampled_classes():
+    model = perturb(tiny_model(ADAPTER, train_cfg=dict(absent_classes=3)))
+    image = torch.randn(1, 3, 32, 32)
+    sample = sample_of(model.vocabulary, torch.randint(2, (32, 32)) * 40 + 7, seed=1)
+    with mock.patch.object(model.backbone, 'encode_text', wraps=model.backbone.encode_text) as spy:
+        few = model.loss(image, [sample])['decode.loss']
+    assert len(spy.call_args.args[0]) == 5
+    model.auxiliary_head = CosineHead()  # It needs them all.
+    assert_close(few, model.loss(image, [sample])['decode.loss'])
 
 
 def test_a_full_cache_drops_what_was_used_longest_ago():

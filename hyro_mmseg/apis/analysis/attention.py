@@ -1,18 +1,17 @@
-"""Where the image tower's class token looks.
+"""Where the image tower's class token looks, or its patches on average if it has none.
 
 Fused attention kernels keep no weights, so they are worked out again from each layer's input.
 """
 
+import math
 from contextlib import ExitStack
-from typing import Any
+from functools import partial
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from hyro_mmseg.models import FrozenBackbone
-
-_SEPARATE = (('q_proj', 'k_proj'), ('query', 'key'))  # transformers' names, by release
+from hyro_mmseg.models.backbones.attention import Attention
 
 
 @torch.no_grad()
@@ -21,33 +20,24 @@ def attention_maps(backbone: FrozenBackbone, view: Tensor) -> list[Tensor]:
 
     ``view`` is one normalised image, ``(1, 3, H, W)``.
     """
-    rows: list[Tensor] = []
+    maps: dict[Attention, Tensor] = {}
 
-    def watch(layer: Any, args: tuple, kwargs: dict) -> None:
-        rows.append(_first_row(layer, args[0] if args else kwargs['hidden_states']))
+    def watch(attention: Attention, layer: object, args: tuple, kwargs: dict) -> None:
+        if attention not in maps:  # Any later call is for the tiles.
+            tokens = args[0] if args else kwargs['hidden_states']
+            maps[attention] = _map_of(attention, tokens[0], backbone.has_class_token)
 
     with ExitStack() as undo:
-        for layer in backbone.modules():
-            if _is_fused(layer) or _separate_layers(layer):
-                undo.enter_context(layer.register_forward_pre_hook(watch, with_kwargs=True))
-        height, width = backbone(view)[-1].shape[2:]
-    return [row[-height * width :].view(height, width).cpu() for row in rows]
+        for attention in backbone.image_attention():
+            hook = partial(watch, attention)
+            undo.enter_context(attention.layer.register_forward_pre_hook(hook, with_kwargs=True))
+        backbone(view)
+    return list(maps.values())
 
 
-def _is_fused(layer: Any) -> bool:
-    return hasattr(layer, 'in_proj_bias')
-
-
-def _separate_layers(layer: Any) -> list:
-    return [getattr(layer, name) for pair in _SEPARATE if hasattr(layer, pair[0]) for name in pair]
-
-
-def _first_row(layer: Any, tokens: Tensor) -> Tensor:
-    if _is_fused(layer):
-        heads = layer.num_heads
-        q, k, _ = F.linear(tokens[0], layer.in_proj_weight, layer.in_proj_bias).chunk(3, dim=-1)
-    else:
-        heads = layer.num_attention_heads
-        q, k = (project(tokens[0]) for project in _separate_layers(layer))
-    q, k = q[0].unflatten(-1, (heads, -1)), k.unflatten(-1, (heads, -1))
-    return (torch.einsum('hd,thd->ht', q, k) / q.shape[-1] ** 0.5).softmax(-1).mean(0)
+def _map_of(attention: Attention, tokens: Tensor, has_class_token: bool) -> Tensor:
+    q, k = attention.queries_and_keys(tokens)
+    q = q[:1] if has_class_token else q
+    weights = (torch.einsum('qhd,thd->qht', q, k) / q.shape[-1] ** 0.5).softmax(-1).mean((0, 1))
+    side = math.isqrt(len(tokens) - has_class_token)  # The patches come last.
+    return weights[-(side**2) :].view(side, side).cpu()

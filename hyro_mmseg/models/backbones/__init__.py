@@ -4,5 +4,13 @@ from hyro_mmseg.models.backbones.adapters import HyRoAdapter, TunedWeightsAdapte
 from hyro_mmseg.models.backbones.base import FrozenBackbone
 from hyro_mmseg.models.backbones.clip import CLIPBackbone
 from hyro_mmseg.models.backbones.paired import PairedBackbone
+from hyro_mmseg.models.backbones.siglip import SigLIPBackbone
 
-__all__ = ['CLIPBackbone', 'FrozenBackbone', 'HyRoAdapter', 'PairedBackbone', 'TunedWeightsAdapter']
+__all__ = [
+    'CLIPBackbone',
+    'FrozenBackbone',
+    'HyRoAdapter',
+    'PairedBackbone',
+    'SigLIPBackbone',
+    'TunedWeightsAdapter',
+]

@@ -1,7 +1,9 @@
 """What the segmentor expects of a backbone."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from types import MappingProxyType
 
 import torch.nn.functional as F
 from mmengine.model import BaseModule
@@ -9,6 +11,9 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 from hyro_mmseg.errors import InputError
+from hyro_mmseg.geometry import solved_together
+from hyro_mmseg.models.backbones.adapters import add_adapters
+from hyro_mmseg.models.backbones.attention import Attention, attention_in
 
 PROMPTS_AT_ONCE = 256
 
@@ -21,6 +26,10 @@ class FrozenBackbone(BaseModule, ABC):
         image_size: Side of the square that the image tower sees.
         source: Where the weights came from, for the log.
         aligned: Whether the towers were trained together, and so agree on words that we never show.
+        has_class_token: Whether the image tower's first token stands for the whole image.
+        weight_sources: The arguments that name the base weights, each with its hub name or path.
+            If there are none, checkpoints and model files hold the base weights.
+        without_weights: The arguments that spare such a model file the download.
     """
 
     mean: tuple[float, float, float]
@@ -28,6 +37,9 @@ class FrozenBackbone(BaseModule, ABC):
     image_size: int
     source: str
     aligned = True
+    has_class_token = True
+    weight_sources: Mapping[str, str] = MappingProxyType({})
+    without_weights: Mapping[str, object] = MappingProxyType({})
 
     @abstractmethod
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
@@ -36,6 +48,26 @@ class FrozenBackbone(BaseModule, ABC):
     @abstractmethod
     def encode_text(self, prompts: Sequence[str]) -> Tensor:
         """Embed whole sentences as ``(N, D)``, not normalised."""
+
+    def image_attention(self) -> list[Attention]:
+        """The image tower's attention layers. By default, all that the backbone has."""
+        return attention_in(self)
+
+    def text_attention(self) -> list[Attention]:
+        """The text tower's attention layers. By default, none."""
+        return []
+
+    def add_adapters(self, image_adapter: Mapping | None, text_adapter: Mapping | None) -> None:
+        """Build the adapter of each config on every attention layer of its tower."""
+        for name, config, find_layers in (
+            ('image', image_adapter, self.image_attention),
+            ('text', text_adapter, self.text_attention),
+        ):
+            if not config:
+                continue
+            if not (layers := find_layers()):
+                raise InputError(f'{self.source}: the {name} tower has no q, k and v to adapt.')
+            add_adapters(layers, config)
 
     def merge_adapters(self) -> None:
         """Fold any adapters into the weights for good. The output stays; their cost goes."""
@@ -52,10 +84,20 @@ class FrozenBackbone(BaseModule, ABC):
         return self if hasattr(self, '_params_init_info') else super().apply(fn)
 
 
-def fit(images: Tensor, size: int) -> Tensor:
-    """Images ``(B, 3, H, W)`` as squares of that side."""
+@contextmanager
+def adapted_once(tower: nn.Module) -> Iterator[None]:
+    """Within this block, each adapted weight of the tower is computed only once."""
+    with parametrize.cached(), solved_together(tower):
+        yield
+
+
+def resize_square(images: Tensor, size: int) -> Tensor:
+    """Resize images ``(B, 3, H, W)`` to squares of that side."""
     fits = images.shape[-2:] == (size, size)
     return images if fits else F.interpolate(images, size, mode='bilinear')
+
+
+fit = resize_square  # its earlier name
 
 
 def grid_of(image_size: int, patch_size: int) -> int:

@@ -4,24 +4,25 @@ import math
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
 from mmseg.registry import MODELS
-from torch import Tensor, nn
-from torch.nn.utils import parametrize
+from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from hyro_mmseg.errors import InputError
-from hyro_mmseg.geometry import solved_together
+from hyro_mmseg.models.backbones.attention import Attention, attention_in
 from hyro_mmseg.models.backbones.base import (
     PROMPTS_AT_ONCE,
     FrozenBackbone,
+    adapted_once,
     checked_prompts,
     checked_taps,
-    fit,
     grid_of,
+    resize_square,
     to_map,
 )
 from hyro_mmseg.models.backbones.clip_weights import find_weights, read_weights
@@ -45,6 +46,7 @@ class CLIPBackbone(FrozenBackbone):
 
     mean = (122.7709383, 116.7460125, 104.09373615)
     std = (68.5005327, 66.6321579, 70.3231630)
+    without_weights = MappingProxyType({'pretrained': None})
 
     def __init__(
         self,
@@ -72,6 +74,7 @@ class CLIPBackbone(FrozenBackbone):
             if mismatch := describe_mismatch(self.clip.state_dict(), weights):
                 raise InputError(f"{path} does not hold open_clip's {model_name}: {mismatch}.")
             self.clip.load_state_dict(weights)
+            self.weight_sources = {'pretrained': str(pretrained)}
 
         origin = path or f'RANDOM weights (pretrained=None, seed {seed})'
         self.source = f'{model_name}, {"Quick" * config["quick_gelu"]}GELU, from {origin}'
@@ -80,19 +83,24 @@ class CLIPBackbone(FrozenBackbone):
         self.grid_size = grid_of(self.image_size, visual.patch_size[0])
         # The last block mixes no tokens here, so it has no ordinary output to tap.
         self.taps = checked_taps(taps, len(visual.transformer.resblocks) - 1)
-        _add_adapters(visual.transformer, image_adapter)
-        _add_adapters(self.clip.transformer, text_adapter)
+        self.add_adapters(image_adapter, text_adapter)
+
+    def image_attention(self) -> list[Attention]:
+        return attention_in(self.clip.visual.transformer)
+
+    def text_attention(self) -> list[Attention]:
+        return attention_in(self.clip.transformer)
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         # On a CPU, one image's activations reuse freed memory, where a batch's need new pages.
         batches = images.split(1 if images.device.type == 'cpu' else len(images))
-        with parametrize.cached(), solved_together(self.clip.visual):
-            levels = zip(*map(self._see, batches), strict=True)
+        with adapted_once(self.clip.visual):
+            levels = zip(*map(self._encode_images, batches), strict=True)
             return tuple(to_map(torch.cat(level), self.grid_size) for level in levels)
 
-    def _see(self, images: Tensor) -> list[Tensor]:
+    def _encode_images(self, images: Tensor) -> list[Tensor]:
         visual = self.clip.visual
-        patches = visual.conv1(fit(images, self.image_size)).flatten(2).mT
+        patches = visual.conv1(resize_square(images, self.image_size)).flatten(2).mT
         x = torch.cat([visual.class_embedding.expand(len(images), 1, -1), patches], dim=1)
         x = visual.ln_pre(x + self._positions())
         *blocks, last = visual.transformer.resblocks
@@ -107,7 +115,7 @@ class CLIPBackbone(FrozenBackbone):
     def encode_text(self, prompts: Sequence[str]) -> Tensor:
         rows = checked_prompts(prompts, _tokenize, self.clip.context_length)
         starts = range(0, len(rows), PROMPTS_AT_ONCE)
-        with parametrize.cached(), solved_together(self.clip.transformer):
+        with adapted_once(self.clip.transformer):
             return torch.cat([self._encode(rows[i : i + PROMPTS_AT_ONCE]) for i in starts])
 
     def _positions(self) -> Tensor:
@@ -135,15 +143,6 @@ def _without_mixing(block: Any, x: Tensor) -> Tensor:
     weight, bias = attn.in_proj_weight.chunk(3)[2], attn.in_proj_bias.chunk(3)[2]
     u = attn.out_proj(F.linear(block.ln_1(x[:, 1:]), weight, bias)) + x[:, :1]
     return u + block.mlp(block.ln_2(u))
-
-
-def _add_adapters(tower: Any, config: Mapping | None) -> None:
-    for block in tower.resblocks if config else ():
-        adapter: nn.Module = MODELS.build(
-            config, default_args={'weight': block.attn.in_proj_weight}
-        )
-        # unsafe skips a trial run whose only purpose is to compare shapes.
-        parametrize.register_parametrization(block.attn, 'in_proj_weight', adapter, unsafe=True)
 
 
 def _config(model_name: str, overrides: Mapping) -> dict:

@@ -18,7 +18,7 @@ from hyro_mmseg.hub import fetch
 
 _REMEDY = (
     'To use a local file, add --cfg-options model.backbone.pretrained=/path/to/clip.safetensors '
-    '(or .bin, .pt).'
+    '(or .bin, .pt). hyro_siglip2-b16_coco-stuff.py is the main config on SigLIP 2 instead.'
 )
 
 # OpenAI's files hold three settings among the weights.

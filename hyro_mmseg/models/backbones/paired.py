@@ -1,24 +1,24 @@
 """An image model and a text model that were trained apart, behind CLIP's contract."""
 
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import torch
 from mmseg.registry import MODELS
 from torch import Tensor
 
-from hyro_mmseg.errors import InputError, first_few, reason
-from hyro_mmseg.hub import fetch
+from hyro_mmseg.errors import InputError
+from hyro_mmseg.models.backbones.attention import Attention, attention_in
 from hyro_mmseg.models.backbones.base import (
     PROMPTS_AT_ONCE,
     FrozenBackbone,
+    adapted_once,
     checked_prompts,
     checked_taps,
-    fit,
     grid_of,
+    resize_square,
     to_map,
 )
+from hyro_mmseg.models.backbones.pretrained import load_tokenizer, load_tower
 
 
 @MODELS.register_module()
@@ -31,6 +31,7 @@ class PairedBackbone(FrozenBackbone):
         taps: Blocks, counted from 0, whose raw output is returned before the dense embeddings.
         image_size: Images are resized to this square.
         train_image_size: The same in training, if it is another.
+        image_adapter, text_adapter: Config of an adapter for every attention layer of that tower.
     """
 
     mean = (123.675, 116.28, 103.53)
@@ -45,14 +46,20 @@ class PairedBackbone(FrozenBackbone):
         taps: Sequence[int] = (3, 7),
         image_size: int = 336,
         train_image_size: int | None = None,
+        image_adapter: Mapping | None = None,
+        text_adapter: Mapping | None = None,
     ) -> None:
-        from transformers import AutoTokenizer
-
         super().__init__()
-        self.image_tower = _load_tower(image_model, 'image_model')
-        self.text_tower = _load_tower(text_model, 'text_model')
-        self.tokenizer = _from_pretrained(AutoTokenizer, text_model, 'text_model')
+        self.image_tower = load_tower(image_model, 'image_model')
+        self.text_tower = load_tower(text_model, 'text_model')
+        self.tokenizer = load_tokenizer(text_model, 'text_model')
         image, text = self.image_tower.config, self.text_tower.config
+        for name, config in ((image_model, image), (text_model, text)):
+            if not hasattr(config, 'hidden_size'):
+                raise InputError(
+                    f'{name} is a {config.model_type} model, and PairedBackbone takes two single '
+                    'towers. For SigLIP use SigLIPBackbone, and for CLIP use CLIPBackbone.'
+                )
         if image.hidden_size != text.hidden_size:
             raise InputError(
                 f'{image_model} is {image.hidden_size} wide and {text_model} is '
@@ -64,7 +71,14 @@ class PairedBackbone(FrozenBackbone):
         self.grid_size = grid_of(image_size, image.patch_size)
         grid_of(self.train_image_size, image.patch_size)
         self.taps = checked_taps(taps, image.num_hidden_layers)
-        self.requires_grad_(False)
+        self.weight_sources = {'image_model': image_model, 'text_model': text_model}
+        self.add_adapters(image_adapter, text_adapter)
+
+    def image_attention(self) -> list[Attention]:
+        return attention_in(self.image_tower)
+
+    def text_attention(self) -> list[Attention]:
+        return attention_in(self.text_tower)
 
     def train(self, mode: bool = True) -> 'PairedBackbone':
         super().train(False)  # The towers have dropout.
@@ -74,7 +88,8 @@ class PairedBackbone(FrozenBackbone):
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         size = self.train_image_size if self._in_training else self.image_size
         grid = grid_of(size, self.image_tower.config.patch_size)
-        output = self.image_tower(fit(images, size), output_hidden_states=True)
+        with adapted_once(self.image_tower):
+            output = self.image_tower(resize_square(images, size), output_hidden_states=True)
         levels = [*(output.hidden_states[tap + 1] for tap in self.taps), output.last_hidden_state]
         # The patches come last, after the class token and any registers.
         return tuple(to_map(level[:, -(grid**2) :], grid) for level in levels)
@@ -83,7 +98,8 @@ class PairedBackbone(FrozenBackbone):
         limit = self.text_tower.config.max_position_embeddings
         rows = checked_prompts(prompts, self.tokenizer.encode, limit)
         starts = range(0, len(rows), PROMPTS_AT_ONCE)
-        return torch.cat([self._encode(rows[i : i + PROMPTS_AT_ONCE]) for i in starts])
+        with adapted_once(self.text_tower):
+            return torch.cat([self._encode(rows[i : i + PROMPTS_AT_ONCE]) for i in starts])
 
     def _encode(self, rows: list[list[int]]) -> Tensor:
         batch = self.tokenizer.pad({'input_ids': rows}, return_tensors='pt')
@@ -91,27 +107,3 @@ class PairedBackbone(FrozenBackbone):
         tokens = self.text_tower(**batch).last_hidden_state
         mask = batch['attention_mask'].unsqueeze(-1)
         return (tokens * mask).sum(1) / mask.sum(1)
-
-
-def _load_tower(name: str, setting: str) -> Any:
-    from transformers import AutoModel
-
-    model, report = _from_pretrained(AutoModel, name, setting, output_loading_info=True)
-    if hasattr(model, 'pooler'):
-        model.pooler = None  # We never use it, and many files leave it out.
-    # transformers would fill any other gap with random values.
-    if missing := sorted(set(report['missing_keys']) & set(model.state_dict())):
-        raise InputError(f'{name} lacks weights: {first_few(missing)}.')
-    return model.float()
-
-
-def _from_pretrained(loader: Any, name: str, setting: str, **kwargs: Any) -> Any:
-    remedy = f'To use a local copy, add --cfg-options model.backbone.{setting}=/path/to/folder.'
-    if (folder := Path(name).expanduser()).is_dir():
-        name = str(folder)
-    else:
-        fetch(name, 'config.json', remedy)
-    try:
-        return loader.from_pretrained(name, trust_remote_code=False, **kwargs)
-    except (OSError, ValueError) as error:
-        raise InputError(f'Could not load {name} ({reason(error)}). {remedy}') from error

@@ -1,11 +1,14 @@
 """Remembering what a backbone has already computed."""
 
 import hashlib
+import json
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 
 import torch
 from torch import Tensor, nn
+
+from hyro_mmseg.models.disk_cache import DiskCache, compute_dtype, versions_of
 
 
 class OutputCache:
@@ -30,9 +33,7 @@ class OutputCache:
         parameters = list(self._module.parameters())
         if torch.is_grad_enabled() and any(p.requires_grad for p in parameters):
             return compute()  # A stored output could not pass gradients back.
-        # torch counts every change in place, by an optimiser or by loading a state dict.
-        weights = [(p.data_ptr(), p._version) for p in parameters]
-        if weights != self._weights:
+        if (weights := versions_of(parameters)) != self._weights:
             self.clear()
             self._weights = weights
 
@@ -47,6 +48,47 @@ class OutputCache:
         return outputs
 
 
+class FeatureCache:
+    """A frozen backbone's features of the images that it has seen, by their pixels.
+
+    Args:
+        settings: The backbone's config, which the features depend on too.
+        folder: Keep them here, for later runs as well. By default they are kept in memory.
+    """
+
+    def __init__(
+        self, backbone: nn.Module, settings: Mapping, gigabytes: float, folder: str | None
+    ) -> None:
+        self._backbone = backbone
+        self._memory = OutputCache(backbone, gigabytes * 1e9)
+        self._disk = None
+        if folder:
+            text = json.dumps(settings, default=repr, sort_keys=True)
+            self._disk = DiskCache(backbone, folder, gigabytes * 1e9, text)
+
+    def __len__(self) -> int:
+        """The number of images in memory."""
+        return len(self._memory)
+
+    @torch.compiler.disable
+    def __call__(self, images: Tensor) -> tuple[Tensor, ...]:
+        """``backbone(images)``."""
+        levels = zip(*map(self._features_of, images), strict=True)
+        # In one layout wherever they come from, since a layout decides how sums are rounded.
+        return tuple(torch.cat(level).contiguous().to(images.device) for level in levels)
+
+    def _features_of(self, image: Tensor) -> tuple[Tensor, ...]:
+        def compute() -> tuple[Tensor, ...]:
+            return tuple(level.cpu() for level in self._backbone(image[None]))
+
+        key = fingerprint(image)
+        if self._disk is None:
+            return self._memory.get(key, compute)
+        if (features := self._disk.read(key)) is None:
+            self._disk.write(key, features := compute())
+        return features
+
+
 def fingerprint(image: Tensor) -> Hashable:
     """A key made of the pixels themselves, so that no augmentation can be mistaken for another."""
     pixels = image.detach().float().contiguous().cpu().numpy()
@@ -59,5 +101,4 @@ def _size(tensors: tuple[Tensor, ...]) -> int:
 
 def _numeric_mode(device: torch.device) -> Hashable:
     """Outputs made under autocast or inference mode cannot stand in for ordinary ones."""
-    probe = torch.empty(0, 0, device=device)
-    return (probe @ probe).dtype, torch.is_inference_mode_enabled()
+    return compute_dtype(device), torch.is_inference_mode_enabled()

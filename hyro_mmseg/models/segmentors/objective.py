@@ -21,12 +21,14 @@ class Objective:
         absent_classes: It sees only each picture's own classes, and this many others at random.
         top_prompts: It sees the best prompt of each of the picture's classes, and the likeliest
             others up to this many in all. For the rest, the auxiliary head's logits stand in.
-        feature_cache_gb: Keep this much of the backbone's output in memory.
+        feature_cache_gb: Keep this much of the backbone's output, in memory.
+        feature_cache_dir: Keep it in this folder instead, where later runs find it.
     """
 
     absent_classes: int | None = None
     top_prompts: int | None = None
     feature_cache_gb: float | None = None
+    feature_cache_dir: str | None = None
 
     def __post_init__(self) -> None:
         for name in ('absent_classes', 'top_prompts'):
@@ -34,6 +36,8 @@ class Objective:
                 raise InputError(f'train_cfg.{name} must be at least 1, or None for all.')
         if self.absent_classes and self.top_prompts:
             raise InputError('train_cfg takes absent_classes or top_prompts, not both.')
+        if self.feature_cache_dir and not self.feature_cache_gb:
+            raise InputError('train_cfg.feature_cache_dir needs a size: set feature_cache_gb too.')
 
     def losses(
         self,

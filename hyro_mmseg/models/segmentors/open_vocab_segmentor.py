@@ -10,9 +10,10 @@ from mmseg.models.segmentors import BaseSegmentor
 from mmseg.registry import MODELS
 from mmseg.structures import SegDataSample
 from torch import Tensor
+from torch.nn.utils import parametrize
 
 from hyro_mmseg.errors import InputError
-from hyro_mmseg.models.segmentors.caches import OutputCache, fingerprint
+from hyro_mmseg.models.segmentors.caches import FeatureCache, OutputCache
 from hyro_mmseg.models.segmentors.objective import Objective
 from hyro_mmseg.models.segmentors.protocol import Protocol
 from hyro_mmseg.models.segmentors.shortlist import shortlist
@@ -84,8 +85,10 @@ class OpenVocabSegmentor(BaseSegmentor):
         if self.objective.top_prompts and self.decode_head.loss_decode.activation != 'softmax':
             raise InputError('train_cfg.top_prompts needs SoftmaxLoss.')
         self._text_cache = OutputCache(towers, _TEXT_CACHE_BYTES)
-        gigabytes = self.objective.feature_cache_gb
-        self._feature_cache = OutputCache(towers, gigabytes * 1e9) if gigabytes else None
+        gigabytes, folder = self.objective.feature_cache_gb, self.objective.feature_cache_dir
+        self._feature_cache = (
+            FeatureCache(towers, backbone, gigabytes, folder) if gigabytes else None
+        )
         if gigabytes and self._tunes_backbone:
             raise InputError(
                 'train_cfg.feature_cache_gb needs a backbone without trained adapters.'
@@ -129,10 +132,7 @@ class OpenVocabSegmentor(BaseSegmentor):
     def extract_feat(self, inputs: Tensor) -> tuple[Tensor, ...]:
         """The necked levels of normalised RGB images ``(B, 3, H, W)``."""
         if self.training and self._feature_cache is not None:
-            images = [self._cached_features(self._feature_cache, image) for image in inputs]
-            features = tuple(
-                torch.cat(level).to(inputs.device) for level in zip(*images, strict=True)
-            )
+            features = self._feature_cache(inputs)
         else:
             features = self.backbone(inputs)
         return features if self.neck is None else self.neck(features)
@@ -159,12 +159,14 @@ class OpenVocabSegmentor(BaseSegmentor):
 
     def loss(self, inputs: Tensor, data_samples: Sequence[SegDataSample]) -> dict[str, Tensor]:
         features = self.extract_feat(inputs)
-        vocabularies = [self._vocabulary_of(sample) for sample in data_samples]
-        texts = {v: self.extract_text(v) for v in dict.fromkeys(vocabularies)}
+        vocabularies, targets = zip(*map(self._training_question, data_samples), strict=True)
+        with parametrize.cached():
+            texts = {v: self.extract_text(v) for v in dict.fromkeys(vocabularies)}
         images = zip(*(level.split(1) for level in features), strict=True)
         losses: dict[str, list[Tensor]] = {}
-        for levels, sample, vocabulary in zip(images, data_samples, vocabularies, strict=True):
-            whole = Target.of(sample, vocabulary, self.ignore_index)
+        for levels, sample, vocabulary, whole in zip(
+            images, data_samples, vocabularies, targets, strict=True
+        ):
             heads = self.decode_head, self.auxiliary_head
             own = self.objective.losses(
                 *heads, levels, texts[vocabulary], whole, sample.get('seed')
@@ -247,10 +249,16 @@ class OpenVocabSegmentor(BaseSegmentor):
     def _vocabulary_of(self, sample: SegDataSample) -> Vocabulary:
         return Vocabulary.of(sample.get('vocabulary', self.vocabulary))
 
-    def _cached_features(self, cache: OutputCache, image: Tensor) -> tuple[Tensor, ...]:
-        return cache.get(
-            fingerprint(image), lambda: tuple(x.cpu() for x in self.backbone(image[None]))
-        )
+    def _training_question(self, sample: SegDataSample) -> tuple[Vocabulary, Target]:
+        """The vocabulary to embed for a training sample, and its target over that vocabulary."""
+        vocabulary = self._vocabulary_of(sample)
+        target = Target.of(sample, vocabulary, self.ignore_index)
+        absent = self.objective.absent_classes
+        if absent and self._tunes_backbone and self.auxiliary_head is None:
+            # No cache serves a tower that is being trained, so embed only what the head will see.
+            target = target.sample_classes(absent, sample.get('seed'))
+            return vocabulary.subset(target.kept.nonzero()[:, 0].tolist()), target.as_whole()
+        return vocabulary, target
 
 
 def _known(name: str, settings: Mapping | None, holder: type) -> dict:

@@ -1,6 +1,6 @@
 """From a training sample to what a head is asked and what it should answer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from mmseg.structures import SegDataSample
@@ -70,6 +70,11 @@ class Target:
         asked = self._present()[self.votes] & (ranks == tops[self.votes])
         asked[ranks.masked_fill(asked, torch.inf).argsort(descending=True)[:count]] = True
         return self._narrowed(asked)
+
+    def as_whole(self) -> 'Target':
+        """The same target for a vocabulary that has only the kept classes and prompts."""
+        prompts = torch.arange(len(self.prompts), device=self.prompts.device)
+        return replace(self, kept=self.kept[self.kept], prompts=prompts)
 
     @torch.compiler.disable
     def class_logits(self, logits: Tensor) -> Tensor:

@@ -1,0 +1,181 @@
+"""SigLIP and SigLIP 2 as a dense backbone."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from mmseg.registry import MODELS
+from torch import Tensor
+
+from hyro_mmseg.errors import InputError
+from hyro_mmseg.models.backbones.attention import Attention, attention_in
+from hyro_mmseg.models.backbones.base import (
+    FrozenBackbone,
+    adapted_once,
+    checked_prompts,
+    checked_taps,
+    grid_of,
+    to_map,
+)
+from hyro_mmseg.models.backbones.guide import Guide, average_similar
+from hyro_mmseg.models.backbones.pretrained import load_tokenizer, load_tower
+from hyro_mmseg.models.backbones.text_cache import TextCache
+
+_PROMPTS_AT_ONCE = 16  # Each is 64 tokens long.
+_WHOLE_VIEW_WEIGHT = 0.5  # beside a tile's weight of 1
+
+
+@MODELS.register_module()
+class SigLIPBackbone(FrozenBackbone):
+    """The towers of SigLIP or SigLIP 2, frozen, giving an embedding for every patch.
+
+    A patch's embedding is what the attention-pooling head would pool if it looked at that patch
+    alone. Text embeddings are kept in a cache on disk.
+
+    Args:
+        pretrained: A hub name or folder of a model of fixed resolution, so not NaFlex.
+        taps: Blocks, counted from 0, whose normalised output is returned before the dense
+            embeddings. They are the guide's blocks if there is a guide.
+        tiles: Also cut the image into this many tiles a side, and encode each on its own.
+        guide: A hub name or folder of a DINOv2. Each embedding becomes a mean over the patches
+            that it finds similar, on its grid.
+        guide_size: Side of the square that the guide sees.
+        guide_sharpness: A higher one gives more weight to the most similar patches.
+        train_tiles, train_guide_size: The same in training, if they differ.
+        image_adapter, text_adapter: Config of an adapter for every attention layer of that tower.
+    """
+
+    mean = std = (127.5, 127.5, 127.5)
+    has_class_token = False
+
+    def __init__(
+        self,
+        pretrained: str = 'google/siglip2-base-patch16-224',
+        taps: Sequence[int] = (),
+        tiles: int = 1,
+        guide: str | None = None,
+        guide_size: int = 336,
+        guide_sharpness: float = 15.0,
+        train_tiles: int | None = None,
+        train_guide_size: int | None = None,
+        image_adapter: Mapping | None = None,
+        text_adapter: Mapping | None = None,
+    ) -> None:
+        super().__init__()
+        self.tiles, self.train_tiles = tiles, tiles if train_tiles is None else train_tiles
+        if not all(type(count) is int and count > 0 for count in (tiles, self.train_tiles)):
+            raise InputError(f'tiles is a count from 1, not {tiles!r} or {train_tiles!r}.')
+        model = load_tower(pretrained, 'pretrained')
+        if model.config.model_type != 'siglip':
+            raise InputError(
+                f'{pretrained} is a {model.config.model_type} model. SigLIPBackbone takes SigLIP '
+                'and SigLIP 2 at a fixed resolution, such as google/siglip2-base-patch16-224.'
+            )
+        self.image_tower, self.text_tower = model.vision_model, model.text_model
+        self.tokenizer = load_tokenizer(pretrained, 'pretrained')
+        self._text_cache = TextCache(self.text_tower)
+        vision = model.config.vision_config
+        self._view_size, self._view_grid = vision.image_size, vision.image_size // vision.patch_size
+        self._text_length = model.config.text_config.max_position_embeddings
+
+        self.guide = Guide(guide, taps) if guide else None
+        self.guide_size, self.train_guide_size = guide_size, train_guide_size or guide_size
+        self.guide_sharpness = guide_sharpness
+        self.weight_sources = {'pretrained': pretrained}
+        self.image_size, self.grid_size = tiles * self._view_size, tiles * self._view_grid
+        self._own_taps = () if guide else checked_taps(taps, vision.num_hidden_layers)
+        if guide and self.guide is not None:
+            self.weight_sources['guide'] = guide
+            self.image_size = max(self.image_size, guide_size)
+            self.grid_size = grid_of(guide_size, self.guide.patch_size)
+            grid_of(self.train_guide_size, self.guide.patch_size)
+        self.source = ' guided by '.join(map(str, self.weight_sources.values()))
+        self.add_adapters(image_adapter, text_adapter)
+
+    def train(self, mode: bool = True) -> 'SigLIPBackbone':
+        super().train(False)  # The towers may have dropout.
+        self.training = mode
+        return self
+
+    def image_attention(self) -> list[Attention]:
+        return attention_in(self.image_tower.encoder)
+
+    def text_attention(self) -> list[Attention]:
+        return attention_in(self.text_tower.encoder)
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        levels = self._encode_tiled(images, self.train_tiles if self.training else self.tiles)
+        if self.guide is None:
+            return tuple(levels)
+        size = self.train_guide_size if self.training else self.guide_size
+        *taps, patches = self.guide((_resize(images, size) + 1) / 2)
+        return (*taps, average_similar(levels[-1], patches, self.guide_sharpness))
+
+    def encode_text(self, prompts: Sequence[str]) -> Tensor:
+        rows = checked_prompts(prompts, self._tokenize, self._text_length)
+        with adapted_once(self.text_tower):
+            return self._text_cache.get(rows, self._encode_tokens, _PROMPTS_AT_ONCE)
+
+    def _encode_tiled(self, images: Tensor, tiles: int) -> list[Tensor]:
+        """Each level of the tiles, stitched together and averaged with that of the whole image."""
+        with adapted_once(self.image_tower):
+            whole = self._encode_views(_resize(images, self._view_size))
+            if tiles == 1:
+                return whole
+            parts = self._encode_views(_cut(_resize(images, tiles * self._view_size), tiles))
+        return [
+            torch.lerp(
+                _stitch(fine, tiles),
+                F.interpolate(coarse, scale_factor=tiles, mode='bilinear').to(fine.dtype),
+                _WHOLE_VIEW_WEIGHT / (1 + _WHOLE_VIEW_WEIGHT),
+            )
+            for fine, coarse in zip(parts, whole, strict=True)
+        ]
+
+    def _encode_views(self, views: Tensor) -> list[Tensor]:
+        """The taps and the dense embeddings of images of the tower's own size."""
+        tower = self.image_tower
+        x, states = tower.embeddings(views), []
+        for block in tower.encoder.layers:
+            states.append(x := block(x, None))
+        *taps, patches = (tower.post_layernorm(states[block]) for block in (*self._own_taps, -1))
+        dense = _pooled_alone(tower.head.attention, patches)
+        return [to_map(level, self._view_grid) for level in (*taps, dense)]
+
+    def _tokenize(self, prompt: str) -> list[int]:
+        tokens = self.tokenizer.encode(prompt.lower())  # as the towers were trained
+        if self.tokenizer.unk_token_id in tokens:
+            raise InputError(
+                f'The text tower of {self.weight_sources["pretrained"]} cannot read {prompt!r}. '
+                "Give that class an English prompt, as in 'NAME|cat', or use SigLIP 2."
+            )
+        return tokens
+
+    def _encode_tokens(self, rows: Sequence[list[int]]) -> Tensor:
+        # The embedding is read at the last position, so the padding is attended to and must stay.
+        padding = [self.tokenizer.pad_token_id] * self._text_length
+        tokens = torch.tensor([(row + padding)[: self._text_length] for row in rows])
+        return self.text_tower(tokens.to(self.text_tower.head.weight.device)).pooler_output
+
+
+def _pooled_alone(attention: Any, patches: Tensor) -> Tensor:
+    """The value path of the pooling head's attention."""
+    weight, bias = attention.in_proj_weight.chunk(3)[2], attention.in_proj_bias.chunk(3)[2]
+    return attention.out_proj(F.linear(patches, weight, bias))
+
+
+def _resize(images: Tensor, size: int) -> Tensor:
+    return F.interpolate(images, (size, size), mode='bilinear', antialias=True)
+
+
+def _cut(images: Tensor, tiles: int) -> Tensor:
+    """Cut ``(B, C, H, W)`` into ``(B * tiles², C, H / tiles, W / tiles)``, row by row."""
+    grid = images.unflatten(3, (tiles, -1)).unflatten(2, (tiles, -1))
+    return grid.permute(0, 2, 4, 1, 3, 5).flatten(0, 2)
+
+
+def _stitch(parts: Tensor, tiles: int) -> Tensor:
+    """Undo :func:`_cut`."""
+    grid = parts.unflatten(0, (-1, tiles, tiles)).permute(0, 3, 1, 4, 2, 5)
+    return grid.flatten(4, 5).flatten(2, 3)

@@ -1,0 +1,53 @@
+"""Keeping a slow text tower's embeddings on disk, for every later process."""
+
+import sys
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import parametrize
+from tqdm import tqdm
+
+from hyro_mmseg.models.disk_cache import DiskCache
+
+MAX_BYTES = 2**28
+"""About 60,000 prompts of SigLIP's base size. The oldest ones go first."""
+
+
+class TextCache:
+    """Embeddings by their tokens and the tower's weights, in the Hugging Face assets folder."""
+
+    def __init__(self, tower: nn.Module) -> None:
+        from huggingface_hub import constants
+
+        self._tower = tower
+        self._disk = DiskCache(tower, f'{constants.HF_ASSETS_CACHE}/hyro-mmseg/text', MAX_BYTES)
+
+    @torch.compiler.disable
+    def get(
+        self,
+        rows: Sequence[list[int]],
+        encode: Callable[[Sequence[list[int]]], Tensor],
+        batch_size: int,
+    ) -> Tensor:
+        """``encode(rows)`` as ``(N, D)``. Only the rows of tokens that are new are encoded."""
+        if any(map(parametrize.is_parametrized, self._tower.modules())):
+            # Adapters change at every step, and not all their settings are among the weights.
+            return torch.cat([encode(batch) for batch in _batches(rows, batch_size)])
+
+        found = {key: self._disk.read(key) for key in dict.fromkeys(map(tuple, rows))}
+        new = [list(key) for key, entry in found.items() if entry is None]
+        embeddings = {key: entry[0] for key, entry in found.items() if entry is not None}
+        pace = 0.1 if sys.stderr.isatty() else 60  # A log file keeps every redraw.
+        with tqdm(desc='New prompts', total=len(new), delay=5, mininterval=pace) as bar:
+            for batch in _batches(new, batch_size):
+                for key, embedding in zip(map(tuple, batch), encode(batch).cpu(), strict=True):
+                    embeddings[key] = embedding
+                    self._disk.write(key, (embedding,))
+                bar.update(len(batch))
+        device = next(self._tower.parameters()).device
+        return torch.stack([embeddings[tuple(row)] for row in rows]).to(device)
+
+
+def _batches(rows: Sequence[list[int]], size: int) -> list[Sequence[list[int]]]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
