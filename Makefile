@@ -4,11 +4,12 @@ TORCH ?= torch==2.14.1 torchvision==0.29.1
 RELEASED := 7165da2
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 DEMO_CONFIG := configs/hyro/hyro_demo_shapes.py
 DEMO_DIR := work_dirs/hyro_demo_shapes
 PHOTO = $$($(BIN)/python -c 'import matplotlib as m; print(m.get_data_path())')/sample_data/grace_hopper.jpg
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-slow test-all lint
 
 install: $(INSTALLED)
 
@@ -24,11 +25,16 @@ demo: $(INSTALLED)
 	$(BIN)/python tools/predict.py "$(PHOTO)" --classes person flag wall --out work_dirs/photo
 
 test: $(INSTALLED)
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(PYTEST) -m 'not slow'
+
+test-slow: $(INSTALLED)
+	$(PYTEST) -m slow
+
+test-all: test test-slow
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/griffe check hyro_mmseg --against $(RELEASED)
+	$(BIN)/python tools/check_api.py $(RELEASED)

@@ -1,11 +1,16 @@
 """The error for what a user can put right."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 
 class InputError(ValueError):
     """A file, setting or class name cannot be used. Commands print it without a traceback."""
+
+
+class DownloadError(InputError):
+    """Weights are not in the cache, and the hub did not give them."""
 
 
 def first_few(items: Iterable[object], limit: int = 3) -> str:
@@ -21,9 +26,14 @@ def reason(error: BaseException) -> str:
     return lines[0].rstrip('.') if lines else type(error).__name__
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch raises a ``RuntimeError`` when memory runs out."""
+    return isinstance(error, MemoryError) or bool(re.search('(allocate|out of) memory', str(error)))
+
+
 @contextmanager
-def blaming(problem: str, remedy: str) -> Iterator[None]:
-    """For a block that acts on the user's settings, and can raise anything if they are wrong."""
+def as_input_error(problem: str, remedy: str) -> Iterator[None]:
+    """Turn any error into an ``InputError``, for a block that acts on the user's settings."""
     try:
         yield
     except (InputError, OSError):
@@ -33,5 +43,13 @@ def blaming(problem: str, remedy: str) -> Iterator[None]:
         raise InputError(f'{problem} ({type(error).__name__}: {detail}). {remedy}') from error
 
 
-def blaming_config_of(part: str) -> AbstractContextManager[None]:
-    return blaming(f'The config of {part} cannot be used', 'Check it, and any --cfg-options.')
+def as_config_error(part: str) -> AbstractContextManager[None]:
+    """Report any error of the block as a fault in the config of ``part``."""
+    return as_input_error(
+        f'The config of {part} cannot be used', 'Check it, and any --cfg-options.'
+    )
+
+
+# Their earlier names.
+blaming = as_input_error
+blaming_config_of = as_config_error

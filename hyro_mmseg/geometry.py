@@ -119,6 +119,7 @@ class HyRoTransform(nn.Module):
 def solved_together(module: nn.Module) -> Iterator[None]:
     """Within this, a module's transforms share one solve for each size of block."""
     transforms = [m for m in module.modules() if isinstance(m, HyRoTransform)]
+    transforms = [one for one in transforms if not one._solved]  # An outer block solved the rest.
     thetas = [stack for transform in transforms for stack in transform.theta]
     solved: dict[int, Tensor] = {}
     for size in dict.fromkeys(stack.shape[-1] for stack in thetas):

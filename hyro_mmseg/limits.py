@@ -56,3 +56,8 @@ def check_name_lengths(names: Iterable[str]) -> None:
                 f'The name {name[:40]!r}... has {len(name):,} characters, and the limit is '
                 f'{MAX_NAME_LENGTH:,}. Shorten it.'
             )
+
+
+def check_share(name: str, value: float) -> None:
+    if not 0 <= value <= 1:
+        raise InputError(f'{name} goes from 0 to 1, and {value} does not.')

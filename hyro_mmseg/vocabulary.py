@@ -3,7 +3,7 @@
 import csv
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -13,6 +13,8 @@ from hyro_mmseg.palette import colours_of
 
 IGNORE_INDEX = 65535
 """Marks an unlabelled pixel. MMSeg's 255 is a class in any larger vocabulary."""
+
+BACKGROUND = 'background'
 
 _TABLES = {
     'ade847': 'ade847.tsv',
@@ -72,12 +74,26 @@ class Vocabulary:
 
     @classmethod
     def of(cls, value: 'Vocabulary | str | Sequence[str] | Mapping') -> 'Vocabulary':
-        """Read what a config can hold: a benchmark's name, class names, or a dict of the fields."""
+        """Read what a config can hold: a benchmark's name, class names, or a dict of the fields.
+
+        Among names, ``'sofa|couch'`` is a class ``sofa`` with two prompts.
+        """
         if isinstance(value, Vocabulary):
             return value
         if isinstance(value, str):
             return cls.of_benchmark(value)
-        return cls(**value) if isinstance(value, Mapping) else cls.from_names(value)
+        return cls(**value) if isinstance(value, Mapping) else cls.from_words(value)
+
+    @classmethod
+    def from_words(cls, words: Iterable[str], any_script: bool = False) -> 'Vocabulary':
+        """One class for each word, where ``'sofa|couch'`` is a class ``sofa`` with two prompts.
+
+        See :func:`prompts_among` for ``any_script``.
+        """
+        words = cls.from_names(words).names  # This names any that is empty or not text.
+        phrases = [[part.strip() for part in word.split('|')] for word in words]
+        prompts = {own[0]: prompts_among(own, any_script) for own in phrases if own[1:]}
+        return cls.from_names([name for name, *_ in phrases], prompts)
 
     @classmethod
     def from_names(
@@ -105,6 +121,21 @@ class Vocabulary:
         prompts = {'background': _VOC_BACKGROUND} if benchmark == 'voc20b' else None
         return cls.from_names([name for _, name in class_table(benchmark)], prompts)
 
+    def prompts_of(self, index: int) -> list[str]:
+        """The prompts that ask for the class with that index."""
+        return [p for p, vote in zip(self.prompts, self.votes, strict=True) if vote == index]
+
+    def with_prompts(self, prompts: Mapping[str, str | Sequence[str]]) -> 'Vocabulary':
+        """Replace the prompts of the classes that ``prompts`` names. Other keys are passed over."""
+        changed = {index: prompts[name] for index, name in enumerate(self.names) if name in prompts}
+        if not changed:
+            return self
+        pairs = [
+            pair for pair in zip(self.prompts, self.votes, strict=True) if pair[1] not in changed
+        ]
+        pairs += [(prompt, index) for index, own in changed.items() for prompt in _as_tuple(own)]
+        return replace(self, prompts=tuple(p for p, _ in pairs), votes=tuple(v for _, v in pairs))
+
     def subset(self, classes: Sequence[int]) -> 'Vocabulary':
         """Keep the classes with those indices, numbered in that order, and their prompts."""
         new = {old: index for index, old in enumerate(classes)}
@@ -117,6 +148,12 @@ class Vocabulary:
         )
 
     @property
+    def background(self) -> int | None:
+        """The index of the class that is named ``background``, if there is one."""
+        names = [name.casefold() for name in self.names]
+        return names.index(BACKGROUND) if BACKGROUND in names else None
+
+    @property
     def palette(self) -> list[list[int]]:
         """An RGB colour for each class."""
         return [list(colour) for colour in self.colours] or colours_of(self.names)
@@ -126,6 +163,15 @@ class Vocabulary:
 
     def __deepcopy__(self, memo: dict) -> 'Vocabulary':
         return self  # MMEngine deep-copies whatever travels with a sample.
+
+
+def prompts_among(phrases: list[str], any_script: bool = False) -> list[str]:
+    """A class's distinct phrases: those with Latin letters if it has any, unless ``any_script``.
+
+    To a text tower that reads only English, words of other scripts are alike, and would win pixels.
+    """
+    latin = [phrase for phrase in phrases if not phrase or re.search('[A-Za-z0-9]', phrase)]
+    return list(dict.fromkeys(phrases if any_script else latin or phrases))
 
 
 @cache

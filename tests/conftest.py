@@ -15,7 +15,7 @@ import hyro_mmseg  # noqa: F401
 from mmseg.registry import MODELS
 
 from hyro_mmseg.checkpoints import export, zoo
-from tests.helpers import perturb, tiny_run, write_data_root, write_siglip
+from tests.helpers import DEFAULT, perturb, tiny_run, write_data_root, write_siglip
 
 init_default_scope('mmseg')
 
@@ -67,6 +67,30 @@ def tiny_starter(tmp_path_factory, towers):
 
 @pytest.fixture
 def starter(tiny_starter, monkeypatch):
-    """Has the name ``starter`` stand for the tiny one."""
+    """Has the name ``starter`` stand for the tiny one, and be the default."""
+    monkeypatch.setattr(zoo, 'DEFAULT', 'starter')
     monkeypatch.setattr(zoo, 'STARTER', tiny_starter)
     return tiny_starter
+
+
+@pytest.fixture(scope='session')
+def tiny_default(tmp_path_factory, towers):
+    """The default model's config on tiny towers, as a model file."""
+    folder = tmp_path_factory.mktemp('default')
+    config = Config.fromfile(tiny_run(folder, 'data', DEFAULT, towers))
+    config.model.template = '{}'
+    torch.manual_seed(0)
+    model = perturb(MODELS.build(config.model))
+    model.zero_shot.embed_words(model.embed_prompts)
+    torch.save(model.state_dict(), folder / 'weights.pth')
+    export(config, folder / 'weights.pth', folder / 'default.safetensors')
+    return folder / 'default.safetensors'
+
+
+@pytest.fixture(scope='session', autouse=True)
+def _quick_runners():
+    """Formatting the config and asking the compiler for its version take longer than a tiny run."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr('mmengine.config.config.FormatCode', lambda text, **_: (text, False))
+        patch.setattr('mmengine.runner.runner.collect_env', dict)
+        yield

@@ -1,5 +1,6 @@
 """Small models, samples and data sets for the tests."""
 
+import json
 import os
 import subprocess
 import sys
@@ -13,9 +14,12 @@ from mmseg.registry import MODELS
 from mmseg.structures import SegDataSample
 from PIL import Image
 
+from hyro_mmseg.datasets.configs import leaf_datasets
+
 ROOT = Path(__file__).parents[1]
 CONFIG_NAMES = sorted(path.stem for path in (ROOT / 'configs' / 'hyro').glob('*.py'))
 MAIN, ADAPTER = 'hyro_vit-b16_coco-stuff', 'hyro-adapter_vit-b16_coco-stuff'
+DEFAULT = 'hyro_siglip2'
 
 TINY_CLIP = dict(
     pretrained=None,
@@ -89,8 +93,13 @@ def tiny_config(name=MAIN, towers=None):
         model.decode_head.update(TINY_HEAD, in_channels=widths)
     model.test_cfg.update(view_size=32, canvas_size=48)
     for neck, channels in (('neck', widths), ('text_neck', [24])):
-        if neck in model:
-            model[neck].update(in_channels=channels, block_size=16)
+        for one in model[neck].get('necks', [model[neck]]) if neck in model else ():
+            one.update(in_channels=channels)
+            if one.type == 'HyRoNeck':
+                one.update(block_size=16, **{'levels': [-1]} if 'levels' in one else {})
+    if 'zero_shot' in model:
+        model.zero_shot.width = 24
+    model.get('train_cfg', {}).pop('feature_cache_dir', None)
     for adapter in ('image_adapter', 'text_adapter'):
         if 'block_size' in model.backbone.get(adapter, {}):
             model.backbone[adapter].update(block_size=8, rotation_block_size=12)
@@ -108,9 +117,10 @@ def tiny_run(folder, data_root, name=MAIN, towers=None, **options):
     config = tiny_config(name, towers)
     for key in ('train_dataloader', 'val_dataloader', 'test_dataloader'):
         config[key].update(num_workers=0)
-        for dataset in config[key].dataset.get('datasets', [config[key].dataset]):
+        for dataset in leaf_datasets(config[key].dataset):
             dataset.update(data_root=str(data_root))
             _shrink(dataset.pipeline)
+    _shrink(config.tta_pipeline[:-1])
     config.train_dataloader.batch_size = 2
     config.train_cfg.max_iters = 2
     config.default_hooks.logger.interval = 1
@@ -162,7 +172,7 @@ def log_of(work):
 
 
 def write_data_root(root):
-    """Three pictures in each split of COCO-Stuff and VOC, and in A-150's train split."""
+    """Three pictures in each split of COCO-Stuff and VOC, and some in other train splits."""
     rng = np.random.default_rng(0)
     voc = root / 'VOCdevkit' / 'VOC2012'
     (voc / 'ImageSets' / 'Segmentation').mkdir(parents=True)
@@ -187,7 +197,18 @@ def write_data_root(root):
                 colours = np.uint8([[220, 30, 30], [30, 220, 30], [30, 30, 220], [0, 0, 0]])
                 Image.fromarray(colours[tiles]).save(images / f'{stem}.jpg')
                 Image.fromarray(np.uint8(ids)[tiles]).save(masks / f'{stem}.png')
+    _write_panoptic(root / 'coco_panoptic')
     return root
+
+
+def _write_panoptic(root):
+    masks = root / 'annotations' / 'panoptic_train2017'
+    for folder in (masks, root / 'train2017'):
+        folder.mkdir(parents=True)
+    Image.fromarray(noise_photo()).save(root / 'train2017' / 'a.jpg')
+    Image.new('RGB', (50, 40), (7, 0, 0)).save(masks / 'a.png')
+    entry = dict(file_name='a.png', segments_info=[dict(id=7, category_id=184)])
+    masks.with_suffix('.json').write_text(json.dumps(dict(annotations=[entry])))
 
 
 def run_process(*command, cwd=ROOT, **environment):

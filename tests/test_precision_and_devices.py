@@ -14,6 +14,8 @@ from tests.helpers import ADAPTER, MAIN, log_of, perturb, sample_of, tiny_model,
 from tests.parity import seeded
 from tests.parity.test_vit_b import CLASSES, both, case, one_view  # noqa: F401
 
+pytestmark = pytest.mark.slow
+
 WORDS = Vocabulary.from_names(['cat', 'dog', 'sky'])
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason='needs CUDA')
 devices = pytest.mark.parametrize('device', ['cpu', pytest.param('cuda', marks=needs_cuda)])

@@ -1,3 +1,5 @@
+# MMSeg's own tools read a config's bases before its custom_imports, and `mmseg::` needs the plugin.
+__import__('hyro_mmseg')
 custom_imports = dict(imports=['hyro_mmseg'])
 default_scope = 'mmseg'
 
@@ -14,3 +16,5 @@ log_processor = dict(by_epoch=False)
 log_level = 'INFO'
 load_from = None
 resume = False
+
+tta_model = dict(type='SegTTAModel')

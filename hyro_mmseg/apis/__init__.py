@@ -2,7 +2,8 @@
 
 from hyro_mmseg.apis.data_report import DataReport
 from hyro_mmseg.apis.drawing import draw_overlay
-from hyro_mmseg.apis.predictor import Prediction, Predictor
+from hyro_mmseg.apis.prediction import Prediction
+from hyro_mmseg.apis.predictor import Predictor
 from hyro_mmseg.apis.saving import SavePredictionsHook, save_labels
 
 __all__ = [

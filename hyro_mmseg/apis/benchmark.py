@@ -16,7 +16,7 @@ from mmengine.structures import PixelData
 from mmseg.registry import MODELS
 from mmseg.structures import SegDataSample
 
-from hyro_mmseg.errors import blaming_config_of
+from hyro_mmseg.errors import as_config_error
 from hyro_mmseg.vocabulary import Vocabulary
 
 _INPUT = (3, 640, 853)
@@ -86,7 +86,7 @@ class Benchmark:
     def training(self) -> Measure:
         """Forward, backward and the optimiser's step, for one crop with COCO-Stuff's classes."""
         model = self._model().train()
-        with blaming_config_of('the optimiser'):
+        with as_config_error('the optimiser'):
             optimiser = build_optim_wrapper(model, self.config.optim_wrapper)
         vocabulary, side = _vocabulary(171), model.protocol.view_size
 
@@ -103,7 +103,7 @@ class Benchmark:
 
     def _model(self) -> Any:
         gc.collect()  # the model before it
-        with blaming_config_of('the model'):
+        with as_config_error('the model'):
             model = MODELS.build(self.config.model).to(self.device)
         if self.compiled:
             model.decode_head.compile()
@@ -119,7 +119,7 @@ class Benchmark:
 
         _reset_peak(self.device)
         seconds = min(self._seconds(run) for _ in range(self.repeats))
-        return Measure(task, seconds, _peak_bytes(self.device) / 1e9)
+        return Measure(task, seconds, peak_bytes(self.device) / 1e9)
 
     def _seconds(self, work: Callable) -> float:
         start = time.perf_counter()
@@ -147,7 +147,8 @@ def _reset_peak(device: torch.device) -> None:
         Path('/proc/self/clear_refs').write_text('5')
 
 
-def _peak_bytes(device: torch.device) -> float:
+def peak_bytes(device: torch.device) -> float:
+    """The most memory that the process has held, or on CUDA its tensors."""
     if device.type == 'cuda':
         return torch.cuda.max_memory_allocated(device)
     if sys.platform == 'linux':

@@ -6,14 +6,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from hyro_mmseg.datasets import BENCHMARKS
-from hyro_mmseg.datasets.class_list import prompts_among, read_class_list
+from hyro_mmseg.datasets.class_list import read_class_list
 from hyro_mmseg.errors import InputError
 from hyro_mmseg.palette import colours_of
-from hyro_mmseg.vocabulary import Vocabulary
+from hyro_mmseg.vocabulary import BACKGROUND, Vocabulary
 
 Classes = Vocabulary | str | os.PathLike | Iterable[str] | Mapping[str, str | Sequence[str]]
 
-BACKGROUND = 'background'
 _LIST_SUFFIXES = ('.txt', '.csv', '.tsv', '.json', '.names')
 
 
@@ -24,17 +23,18 @@ def names_a_list(word: str) -> bool:
     return word in BENCHMARKS or path.suffix.lower() in _LIST_SUFFIXES or is_path
 
 
-def to_vocabulary(classes: Classes) -> Vocabulary:
+def to_vocabulary(classes: Classes, any_script: bool = False) -> Vocabulary:
     """Read names, a dict of each name's prompts, a class list's file, or a benchmark's name.
 
     ``'sofa|couch'`` is a class ``sofa`` with two prompts. Any other bare string is one class.
+    See :func:`~hyro_mmseg.vocabulary.prompts_among` for ``any_script``.
     """
     if isinstance(classes, Vocabulary):
         return classes
     if isinstance(classes, os.PathLike) or (isinstance(classes, str) and names_a_list(classes)):
         if classes in BENCHMARKS:
             return Vocabulary.of_benchmark(str(classes))
-        return read_class_list(Path(classes)).vocabulary
+        return read_class_list(Path(classes), any_script).vocabulary
     if isinstance(classes, Mapping):
         for name, asked in classes.items():
             if not isinstance(asked, Iterable):
@@ -46,20 +46,25 @@ def to_vocabulary(classes: Classes) -> Vocabulary:
     if isinstance(classes, str) and ',' in classes:
         raise InputError(f'{classes!r} would be one class. Give a list of names.')
     words = [classes] if isinstance(classes, str) else list(classes)
-    Vocabulary.from_names(words)  # names any that is empty or not text
+    vocabulary = Vocabulary.from_words(words, any_script)
     if files := [word for word in words if word.lower().endswith(_LIST_SUFFIXES)]:
         raise InputError(f'Give the class list {files[0]} alone, not in a list of names.')
-    phrases = [[part.strip() for part in word.split('|')] for word in words]
-    names = [first for first, *_ in phrases]
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+    if repeated := [name for name, count in Counter(vocabulary.names).items() if count > 1]:
         raise InputError(f'The class {repeated[0]!r} is named twice.')
-    return Vocabulary.from_names(names, {own[0]: prompts_among(own) for own in phrases if own[1:]})
+    return vocabulary
 
 
-def with_background(vocabulary: Vocabulary) -> Vocabulary:
+def scene_words() -> list[str]:
+    """The 39 things, such as wall and sky, by which PAS-20b asks for its background."""
+    voc = Vocabulary.of_benchmark('voc20b')
+    return voc.prompts_of(voc.names.index(BACKGROUND))
+
+
+def with_background(vocabulary: Vocabulary, things: Sequence[str] | None = None) -> Vocabulary:
     """Ask for a ``background`` class, added last if need be, by the things that it is made of.
 
-    Those are PAS-20b's 39, less any that another prompt ends in: ``tea cup`` takes ``cup`` out.
+    By default those are the :func:`scene_words`. Any that another prompt ends in is left out:
+    ``tea cup`` takes ``cup`` out.
     """
     names = list(vocabulary.names)
     if BACKGROUND not in map(str.casefold, names):
@@ -68,8 +73,7 @@ def with_background(vocabulary: Vocabulary) -> Vocabulary:
     pairs = zip(vocabulary.prompts, vocabulary.votes, strict=True)
     own = [(prompt, vote) for prompt, vote in pairs if prompt.casefold() != BACKGROUND]
     taken = {prompt.casefold().split()[-1].removesuffix('s') for prompt, _ in own}
-    voc = Vocabulary.of_benchmark('voc20b')
-    things = [p for p, v in zip(voc.prompts, voc.votes, strict=True) if voc.names[v] == BACKGROUND]
+    things = scene_words() if things is None else things
     things = [thing for thing in things if thing.removesuffix('s') not in taken] or [BACKGROUND]
     prompts, votes = zip(*own, *((thing, index) for thing in things), strict=True)
     colours = vocabulary.colours

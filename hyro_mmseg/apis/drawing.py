@@ -6,35 +6,65 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from hyro_mmseg.apis.fonts import legible
+from hyro_mmseg.limits import check_share
 from hyro_mmseg.vocabulary import Vocabulary
 
-_OPACITY = 0.55
+OPACITY = 0.55
 _LONGEST_NAME = 40
+_PIXELS_AT_ONCE = 2**21
 
 
-def draw_overlay(image: np.ndarray, labels: np.ndarray, vocabulary: Vocabulary) -> Image.Image:
+def draw_overlay(
+    image: np.ndarray, labels: np.ndarray, vocabulary: Vocabulary, opacity: float = OPACITY
+) -> Image.Image:
     """Tint an RGB uint8 ``(H, W, 3)`` by ``labels`` ``(H, W)``, and add a legend on the right.
 
-    The photo is brought to the size of the labels, and ignored pixels are darkened. The legend
-    names the classes that occur, the largest first.
+    The photo is brought to the size of the labels. A background class is not tinted, and ignored
+    pixels are darkened. The legend names the other classes that occur, the largest first.
     """
-    palette = np.array([*vocabulary.palette, (0, 0, 0)], np.uint8)
-    labels = np.minimum(labels, len(vocabulary))
-    # Over the photo's own colours, a tint would no longer match its swatch.
-    grey = Image.fromarray(image).convert('L').resize(labels.shape[::-1]).convert('RGB')
-    tinted = np.array(Image.blend(grey, Image.fromarray(palette[labels]), _OPACITY))
-    # A line between classes, since two names may come by similar colours.
-    tinted[1:][labels[1:] != labels[:-1]] = 255
-    tinted[:, 1:][labels[:, 1:] != labels[:, :-1]] = 255
-
-    areas = np.bincount(labels.ravel())[: len(vocabulary)]
-    present = np.argsort(-areas, kind='stable')[: np.count_nonzero(areas)]
-    legend = _legend([(vocabulary.names[i], tuple(palette[i])) for i in present], len(labels))
+    check_share('opacity', opacity)
     height, width = labels.shape
+    if image.shape[:2] != labels.shape:
+        image = np.asarray(Image.fromarray(image).resize((width, height)))
+    palette = np.array([*vocabulary.palette, (0, 0, 0)], np.uint8)
+    areas = count_pixels(labels, len(vocabulary))
+    if vocabulary.background is not None:
+        areas[vocabulary.background] = 0
+    present = np.argsort(-areas, kind='stable')[: np.count_nonzero(areas)]
+    legend = _legend([(vocabulary.names[i], tuple(palette[i])) for i in present], height)
     canvas = Image.new('RGB', (width + legend.width, max(height, legend.height)), 'white')
-    canvas.paste(Image.fromarray(tinted))
     canvas.paste(legend, (width, 0))
+    for rows in _bands(labels):
+        rows = slice(max(0, rows.start - 1), rows.stop)  # with the row above, to find boundaries
+        ids = np.minimum(labels[rows], len(vocabulary))
+        tinted = _tint(image[rows], ids, palette, vocabulary.background, opacity)
+        skipped = int(rows.start > 0)
+        canvas.paste(Image.fromarray(tinted[skipped:]), (0, rows.start + skipped))
     return canvas
+
+
+def count_pixels(labels: np.ndarray, num_classes: int) -> np.ndarray:
+    """The number of pixels of each class."""
+    counts = (np.bincount(labels[rows].ravel(), minlength=num_classes) for rows in _bands(labels))
+    return np.sum([band[:num_classes] for band in counts], axis=0)
+
+
+def _bands(labels: np.ndarray) -> list[slice]:
+    """A few rows at a time, so that a large picture is never copied whole."""
+    step = max(2, _PIXELS_AT_ONCE // labels.shape[1])
+    return [slice(top, top + step) for top in range(0, len(labels), step)]
+
+
+def _tint(
+    image: np.ndarray, ids: np.ndarray, palette: np.ndarray, plain: int | None, opacity: float
+) -> np.ndarray:
+    colours = palette[ids]
+    tinted = np.array(Image.blend(Image.fromarray(image), Image.fromarray(colours), opacity))
+    np.copyto(tinted, image, where=(ids == plain)[..., None])
+    if opacity:  # A line between classes, since two names may come by similar colours.
+        tinted[1:][ids[1:] != ids[:-1]] = 255
+        tinted[:, 1:][ids[:, 1:] != ids[:, :-1]] = 255
+    return tinted
 
 
 def _legend(entries: list[tuple[str, tuple]], height: int) -> Image.Image:

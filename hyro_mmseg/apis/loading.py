@@ -1,16 +1,69 @@
 """From a model file to a segmentor that is ready to predict."""
 
+import os
+import sys
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from mmengine.config import Config
+from mmengine.registry import DefaultScope
 from mmseg.registry import MODELS
 
+from hyro_mmseg.checkpoints import zoo
 from hyro_mmseg.checkpoints.model_file import ModelFile, load_from_model_file
 from hyro_mmseg.engine.loading import load_weights
-from hyro_mmseg.errors import InputError, blaming_config_of, reason
+from hyro_mmseg.errors import DownloadError, InputError, as_config_error, reason
 from hyro_mmseg.models import OpenVocabSegmentor
+from hyro_mmseg.models.backbones.pretrained import is_on_disk
+
+
+class OpenedModel(NamedTuple):
+    """A model that is ready to predict, with its name and its file."""
+
+    name: str
+    path: Path
+    file: ModelFile
+    model: OpenVocabSegmentor
+
+
+def open_model(
+    model: str | os.PathLike | None, device: str | torch.device | None, cfg_options: Mapping
+) -> OpenedModel:
+    """Load a model by its name or its file, or the default one.
+
+    If the default's towers cannot be downloaded and the starter's are on disk, it is the starter.
+    """
+    if model is not None:
+        path = zoo.find_model(model if isinstance(model, str) else Path(model))
+        file = ModelFile.read(path)
+        if model == 'hyro-siglip2':
+            _announce_download(
+                cfg_options.get('model.backbone.pretrained') or file.model['backbone']['pretrained']
+            )
+        return OpenedModel(str(model), path, file, load_model(file, path, device, cfg_options))
+    try:
+        return open_model(zoo.DEFAULT, device, cfg_options)
+    except DownloadError as error:
+        towers = ModelFile.read(zoo.STARTER).model['backbone']
+        if not all(is_on_disk(towers[key]) for key in ('image_model', 'text_model')):
+            raise
+        warnings.warn(
+            f'Using the starter model, which knows far fewer words than {zoo.DEFAULT}. {error}',
+            stacklevel=3,
+        )
+        return open_model('starter', device, cfg_options)
+
+
+def _announce_download(towers: str) -> None:
+    if not is_on_disk(towers):
+        print(
+            f'hyro-siglip2 needs {towers} and its guide: 1.6 GB from the Hugging Face hub, once. '
+            'The model "starter" needs 180 MB.',
+            file=sys.stderr,
+        )
 
 
 def usable_device(device: str | torch.device | None) -> torch.device:
@@ -34,9 +87,10 @@ def load_model(
     ]:
         raise InputError(f'The option {stray[0]} would do nothing here. Is it model.{stray[0]}?')
     config = Config({'model': {**file.model, 'train_cfg': None}})
-    with blaming_config_of(str(path)):
+    with as_config_error(str(path)):
         config.merge_from_dict(dict(cfg_options))
-        model = MODELS.build(config.model)
+        with DefaultScope.overwrite_default_scope('mmseg'):
+            model = MODELS.build(config.model)
     load_weights(model, load_from_model_file(str(path)), str(path))
     model.to(device).eval().backbone.merge_adapters()
     return model

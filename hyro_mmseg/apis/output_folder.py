@@ -10,9 +10,9 @@ from pathlib import Path
 from PIL import Image
 
 from hyro_mmseg import atomic
+from hyro_mmseg.apis.drawing import OPACITY
 from hyro_mmseg.apis.photos import LABELS_SUFFIX, OVERLAY_SUFFIX, local_path
-from hyro_mmseg.apis.predictor import Prediction
-from hyro_mmseg.apis.saving import save_labels
+from hyro_mmseg.apis.prediction import Prediction
 from hyro_mmseg.errors import InputError, reason
 from hyro_mmseg.vocabulary import Vocabulary
 
@@ -26,7 +26,8 @@ class OutputFolder:
     of another's output, not even of an earlier run's.
     """
 
-    def __init__(self, path: str | Path, vocabulary: Vocabulary) -> None:
+    def __init__(self, path: str | Path, vocabulary: Vocabulary, opacity: float = OPACITY) -> None:
+        self._opacity = opacity
         self.path, self._vocabulary = local_path(path), vocabulary
         self._names = json.dumps(vocabulary.names)
         self._taken: set[str] = set()
@@ -37,25 +38,43 @@ class OutputFolder:
 
     def save(self, prediction: Prediction, photo: Path, name: Path) -> str:
         """Write a photo's files, and return their stem: that of ``name``, if it is free."""
-        source = hashlib.sha256(os.fsencode(photo.resolve())).hexdigest()
-        plain = name.with_suffix('').as_posix()
-        stems = chain([plain], (f'{plain}-{number}' for number in count(2)))
-        stem = next(stem for stem in stems if self._is_free(stem, source))
-        if not self._taken:
-            self._write_classes()
-        self._taken.add(_folded(stem))
-
-        notes = {'photo': source, 'classes': self._names}
-        with atomic.writing(self.path / f'{stem}{LABELS_SUFFIX}') as draft:
-            save_labels(prediction.labels, len(self._vocabulary), draft, notes)
-        with atomic.writing(self.path / f'{stem}{OVERLAY_SUFFIX}') as draft:
-            prediction.overlay().save(draft, compress_level=1)
+        stem = self._take_stem(photo, name)
+        prediction.save(self.path / stem, self._opacity, self._notes(photo))
         return stem
+
+    def keep_if_done(self, photo: Path, name: Path) -> bool:
+        """Whether an earlier run wrote this photo's files, with these classes, since it changed."""
+        stem = self._free_stem(photo, name)
+        labels, overlay = (self.path / f'{stem}{end}' for end in (LABELS_SUFFIX, OVERLAY_SUFFIX))
+        done = (
+            self._notes(photo).items() <= _notes_of(labels).items()
+            and overlay.is_file()
+            and photo.stat().st_mtime <= labels.stat().st_mtime <= overlay.stat().st_mtime
+        )
+        if done:
+            self._take_stem(photo, name)
+        return done
 
     def outdated(self) -> list[Path]:
         """Earlier runs' label maps that ``classes.json`` no longer describes."""
         paths = sorted(self.path.rglob(f'*{LABELS_SUFFIX}')) if self._taken else []
         return [p for p in paths if _notes_of(p).get('classes', self._names) != self._names]
+
+    def _notes(self, photo: Path) -> dict[str, str]:
+        source = hashlib.sha256(os.fsencode(photo.resolve())).hexdigest()
+        return {'photo': source, 'classes': self._names}
+
+    def _free_stem(self, photo: Path, name: Path) -> str:
+        plain, source = name.with_suffix('').as_posix(), self._notes(photo)['photo']
+        stems = chain([plain], (f'{plain}-{number}' for number in count(2)))
+        return next(stem for stem in stems if self._is_free(stem, source))
+
+    def _take_stem(self, photo: Path, name: Path) -> str:
+        stem = self._free_stem(photo, name)
+        if not self._taken:
+            self._write_classes()
+        self._taken.add(_folded(stem))
+        return stem
 
     def _is_free(self, stem: str, source: str) -> bool:
         # A file without our note may be a map that someone has corrected.

@@ -1,6 +1,6 @@
 """Writing a test run's predictions to disk."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,21 +9,11 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 from mmseg.registry import HOOKS
 from mmseg.structures import SegDataSample
-from PIL import Image, PngImagePlugin
 
+from hyro_mmseg import atomic
 from hyro_mmseg.apis.drawing import draw_overlay
-from hyro_mmseg.datasets.files import read_image
-
-
-def save_labels(
-    labels: np.ndarray, num_classes: int, path: Path, notes: Mapping[str, str] | None = None
-) -> None:
-    """Write class indices as a grey PNG: of 8 bits if they stay below 255, else of 16."""
-    info = PngImagePlugin.PngInfo()
-    for key, text in (notes or {}).items():
-        info.add_text(key, text)
-    ids = labels.astype(np.uint8 if num_classes <= 255 else np.uint16)
-    Image.fromarray(ids).save(path, pnginfo=info)
+from hyro_mmseg.datasets.files import read_image, save_labels
+from hyro_mmseg.engine.dataset_classes import vocabulary_of
 
 
 @HOOKS.register_module()
@@ -55,16 +45,18 @@ class SavePredictionsHook(Hook):
             labels = sample.pred_sem_seg.data[0].cpu().numpy()
             stem = sample.get('img_name', Path(sample.img_path).stem)
             name = Path(getattr(runner.test_loop, 'current', ''), f'{stem}.png')
+            vocabulary = sample.get('vocabulary') or vocabulary_of(runner.test_dataloader.dataset)
             if self.out_dir:
-                save_labels(labels, len(sample.vocabulary), _prepared(self.out_dir / name))
+                with atomic.writing(self.out_dir / name) as draft:
+                    save_labels(labels, len(vocabulary), draft)
             if self.show_dir or self.wait_time is not None:
-                overlay = draw_overlay(read_image(sample.img_path), labels, sample.vocabulary)
+                overlay = draw_overlay(
+                    read_image(sample.img_path, upright=not sample.get('as_stored')),
+                    labels,
+                    vocabulary,
+                )
                 if self.show_dir:
-                    overlay.save(_prepared(self.show_dir / name))
+                    with atomic.writing(self.show_dir / name) as draft:
+                        overlay.save(draft)
                 if self.wait_time is not None:
                     runner.visualizer.show(np.asarray(overlay), wait_time=self.wait_time)
-
-
-def _prepared(path: Path) -> Path:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return path

@@ -3,6 +3,7 @@
 from hyro_mmseg.checkpoints.conversion import convert
 from hyro_mmseg.checkpoints.export import export
 from hyro_mmseg.checkpoints.model_file import ModelFile
+from hyro_mmseg.checkpoints.starting import start_from
 from hyro_mmseg.checkpoints.zoo import find_model
 
-__all__ = ['ModelFile', 'convert', 'export', 'find_model']
+__all__ = ['ModelFile', 'convert', 'export', 'find_model', 'start_from']

@@ -15,8 +15,10 @@ from torch import Tensor
 
 from hyro_mmseg import atomic
 from hyro_mmseg.checkpoints.config_checks import check_is_data
+from hyro_mmseg.checkpoints.local_weights import located
+from hyro_mmseg.compat.checkpoint_loading import load_from_local
 from hyro_mmseg.compat.config_paths import configs_dir
-from hyro_mmseg.errors import InputError, blaming, reason
+from hyro_mmseg.errors import InputError, as_input_error, reason
 from hyro_mmseg.models.weights import BASE_DIGEST
 from hyro_mmseg.vocabulary import Vocabulary
 
@@ -45,16 +47,7 @@ class ModelFile:
 
     @classmethod
     def read(cls, path: str | Path) -> 'ModelFile':
-        if not Path(path).is_file():
-            raise InputError(f'{path} does not exist or is not a file.')
-        try:
-            with safe_open(path, 'pt') as file:
-                text = (file.metadata() or {}).get(_METADATA_KEY)
-        except SafetensorError as error:
-            raise InputError(
-                f'{path} is damaged or truncated ({reason(error)}). Copy or export it again.'
-            ) from error
-        if text is None:
+        if (text := _config_text(path)) is None:
             raise InputError(
                 f'{path} holds no config, so `hyro export` or `hyro convert` did not make it.'
             )
@@ -70,6 +63,9 @@ class ModelFile:
                 f'{FORMAT_VERSION}. Upgrade it.'
             )
         result._check(path)
+        if result.base_digest:
+            backbone = located(result.model['backbone'], Path(path), result.base_digest)
+            result.model['backbone'] = backbone
         return result
 
     def write(self, path: str | Path, tensors: Mapping[str, Tensor]) -> None:
@@ -110,7 +106,7 @@ class ModelFile:
         check_is_data(self.model, MODELS, path)
         check_is_data(self.test_pipeline, TRANSFORMS, path)
         try:
-            Vocabulary.of(self.model.get('vocabulary', 'coco-stuff'))
+            Vocabulary.of(self.model.get('vocabulary') or 'coco-stuff')
         except (ValueError, TypeError) as error:
             raise InputError(f'{path} has a damaged vocabulary ({reason(error)}).') from error
 
@@ -118,7 +114,8 @@ class ModelFile:
 def plain(config: Any) -> Any:
     """A config as JSON holds it, without what only matters before training."""
     if isinstance(config, Mapping):
-        return {k: plain(v) for k, v in config.items() if k not in ('_scope_', 'init_cfg')}
+        kept = (key for key in config if key not in ('_scope_', 'init_cfg'))
+        return {k: _registered_name(config[k]) if k == 'type' else plain(config[k]) for k in kept}
     return [plain(item) for item in config] if isinstance(config, list | tuple) else config
 
 
@@ -131,14 +128,37 @@ def checked_destination(path: str | Path) -> Path:
 @CheckpointLoader.register_scheme(r'(?!\w+://).*\.safetensors$')
 def load_from_model_file(filename: str, map_location: Any = None) -> dict:
     """Lets ``load_from`` and ``init_model`` take a model file like any checkpoint."""
+    if _config_text(filename) is None:  # It is another model's, and loads as it would without us.
+        return load_from_local(filename, map_location)
     file = ModelFile.read(filename)
-    with blaming(f'{filename} holds a damaged tensor', 'Copy or export it again.'):
+    with as_input_error(f'{filename} holds a damaged tensor', 'Copy or export it again.'):
         state: dict[str, Any] = load_file(filename)
     if file.base_digest:
         state[BASE_DIGEST] = file.base_digest
-    vocabulary = Vocabulary.of(file.model.get('vocabulary', 'coco-stuff'))
+    vocabulary = Vocabulary.of(file.model.get('vocabulary') or 'coco-stuff')
     classes = {'classes': vocabulary.names, 'palette': vocabulary.palette}
     return {'state_dict': state, 'meta': {'dataset_meta': classes}}
+
+
+def _config_text(path: str | Path) -> str | None:
+    if not Path(path).is_file():
+        raise InputError(f'{path} does not exist or is not a file.')
+    try:
+        with safe_open(path, 'pt') as file:
+            return (file.metadata() or {}).get(_METADATA_KEY)
+    except SafetensorError as error:
+        raise InputError(
+            f'{path} is damaged or truncated ({reason(error)}). Copy or export it again.'
+        ) from error
+
+
+def _registered_name(kind: Any) -> Any:
+    """A pure-Python config gives a component as its class, and its dump as the class's path."""
+    if isinstance(kind, type):
+        return kind.__name__
+    module, _, name = str(kind).rpartition('.')
+    known = (MODELS.get(name) or TRANSFORMS.get(name)) if module else None
+    return name if known and known.__module__.startswith(module) else kind
 
 
 def _damaged_field(file: ModelFile) -> str | None:

@@ -3,12 +3,15 @@
 import argparse
 import io
 import os
-import re
 import sys
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib.metadata import version
 
+from hyro_mmseg import compat
 from hyro_mmseg.cli import analyze, benchmark, check_data, convert, export, predict, test, train
-from hyro_mmseg.errors import InputError
+from hyro_mmseg.errors import InputError, is_out_of_memory
 
 _COMMANDS = {
     'predict': predict,
@@ -22,9 +25,23 @@ _COMMANDS = {
 }
 
 
+@contextmanager
+def _plain_warnings() -> Iterator[None]:
+    """Print a warning as one line, without the source code that raised it."""
+    usual = warnings.formatwarning
+    with warnings.catch_warnings():
+        warnings.filterwarnings('ignore', 'The draw is False')  # MMSeg's hook, in every config
+        warnings.formatwarning = lambda message, *_, **__: f'warning: {message}\n'
+        try:
+            yield
+        finally:
+            warnings.formatwarning = usual
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status. Set ``HYRO_DEBUG=1`` to see every traceback."""
     parser = argparse.ArgumentParser('hyro', description='Open-vocabulary semantic segmentation.')
+    parser.add_argument('--version', action='version', version=f'hyro {version("hyro-mmseg")}')
     commands = parser.add_subparsers(dest='command', required=True)
     for name, module in _COMMANDS.items():
         module.add_arguments(
@@ -34,7 +51,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors='backslashreplace')  # Class names may be in any script.
     try:
-        _COMMANDS[args.command].run(args)
+        with compat.for_our_runs(), _plain_warnings():
+            _COMMANDS[args.command].run(args)
     except (InputError, OSError) as error:
         if os.environ.get('HYRO_DEBUG'):
             raise
@@ -43,9 +61,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f'error: {message}', file=sys.stderr)
         return 1
     except (MemoryError, RuntimeError) as error:
-        # torch raises a RuntimeError when memory runs out.
-        full = isinstance(error, MemoryError) or re.search('(allocate|out of) memory', str(error))
-        if os.environ.get('HYRO_DEBUG') or not full:
+        if os.environ.get('HYRO_DEBUG') or not is_out_of_memory(error):
             raise
         print('error: Out of memory. Use smaller pictures or fewer classes.', file=sys.stderr)
         return 1

@@ -9,6 +9,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from mmseg.registry import MODELS
 
+from hyro_mmseg import atomic
 from hyro_mmseg.apis.analysis import Analysis
 from hyro_mmseg.apis.classes import to_vocabulary
 from hyro_mmseg.apis.loading import usable_device
@@ -16,7 +17,7 @@ from hyro_mmseg.checkpoints import ModelFile, find_model
 from hyro_mmseg.cli import config_options
 from hyro_mmseg.cli.predict import class_words, find_photos
 from hyro_mmseg.engine.loading import load_weights, read_checkpoint
-from hyro_mmseg.errors import InputError, blaming_config_of
+from hyro_mmseg.errors import InputError, as_config_error
 from hyro_mmseg.models import OpenVocabSegmentor
 from hyro_mmseg.vocabulary import Vocabulary
 
@@ -30,13 +31,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         '--model',
         default='starter',
-        help='starter (the default), hyro-b16, a model file or a config',
+        help='starter (the default), hyro-siglip2, hyro-b16, a model file or a config',
     )
     parser.add_argument('--checkpoint', metavar='FILE', help='with a config, its checkpoint')
     parser.add_argument(
         '--limit', type=int, default=16, metavar='N', help='take only the first N photos (16)'
     )
-    parser.add_argument('--device', help='such as cpu or cuda:1; by default a GPU, if there is one')
+    config_options.add_device(parser)
     config_options.add_cfg_options(parser)
 
 
@@ -62,7 +63,7 @@ def run(args: argparse.Namespace) -> None:
     if analysis.photos:
         _save(analysis.figures(), out)
         summary = analysis.summary()
-        (out / 'summary.json').write_text(json.dumps(summary, indent=2) + '\n')
+        atomic.write_text(out / 'summary.json', json.dumps(summary, indent=2) + '\n')
         for name, group in summary['transforms'].items():
             print(f'{name}: {group["at_cap"]:.1%} of {group["vectors"]:,} vectors at the cap')
         print(f'Analysed {analysis.photos} photo{"s" * (analysis.photos != 1)}, in {out}')
@@ -86,7 +87,7 @@ def _open(args: argparse.Namespace, vocabulary: Vocabulary | None) -> Analysis:
             'GeometryHook logs the geometry of any model.'
         )
     checkpoint = read_checkpoint(weights)
-    with blaming_config_of('the model'):
+    with as_config_error('the model'):
         model = MODELS.build(config.model)
     load_weights(model, checkpoint, weights)
     return Analysis(model.to(device), config.test_dataloader.dataset.pipeline, vocabulary)

@@ -4,6 +4,7 @@ import argparse
 import sys
 
 import torch
+from mmseg.registry import MODELS
 from prettytable import PrettyTable
 
 from hyro_mmseg.apis.benchmark import Benchmark, Measure
@@ -39,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         '--size', nargs=2, type=int, default=_SIZE, metavar=('H', 'W'), help='of the label map'
     )
     parser.add_argument('--repeats', type=int, default=3, metavar='N', help='the fastest counts')
-    parser.add_argument('--device', help='such as cpu or cuda:1; by default a GPU, if there is one')
+    config_options.add_device(parser)
     parser.add_argument('--amp', action='store_true', help='mixed precision')
     parser.add_argument('--compile', action='store_true', help='torch.compile the decode head')
     config_options.add_cfg_options(parser)
@@ -54,8 +55,10 @@ def run(args: argparse.Namespace) -> None:
     config = config_options.read_config(args.config)
     if config.model.get('type') != 'OpenVocabSegmentor' or 'backbone' not in config.model:
         raise InputError(f'{args.config} is not the config of an OpenVocabSegmentor.')
-    if config.model.backbone.get('type') == 'CLIPBackbone':
-        config.model.backbone.pretrained = None  # Seeded weights take as long, and no download.
+    # Seeded weights take as long as real ones, and no download.
+    config.model.backbone.update(
+        getattr(MODELS.get(config.model.backbone.type), 'without_weights', {})
+    )
     config_options.apply_cfg_options(config, args)
     torch.manual_seed(0)
     device = usable_device(args.device)

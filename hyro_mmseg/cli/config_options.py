@@ -4,10 +4,13 @@ import argparse
 import os
 from pathlib import Path
 
+import torch
 from mmengine.config import Config, DictAction
+from mmengine.device import utils as devices
 from mmengine.registry import init_default_scope
 from mmengine.utils import import_modules_from_strings
 
+from hyro_mmseg.apis.loading import usable_device
 from hyro_mmseg.compat.config_paths import configs_dir
 from hyro_mmseg.errors import InputError, reason
 
@@ -23,11 +26,16 @@ def add_cfg_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_device(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument('--device', help='such as cpu or cuda:1; by default CUDA, if there is one')
+
+
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         '--work-dir', metavar='DIR', help='for logs and results; by default work_dirs/NAME'
     )
     add_cfg_options(parser)
+    add_device(parser)
     parser.add_argument(
         '--launcher',
         choices=['none', 'pytorch', 'slurm', 'mpi'],
@@ -80,5 +88,15 @@ def apply_cfg_options(config: Config, args: argparse.Namespace) -> None:
 def apply_run_arguments(config: Config, args: argparse.Namespace, name: str) -> None:
     apply_cfg_options(config, args)
     os.environ.setdefault('LOCAL_RANK', str(args.local_rank))
+    _use_device(getattr(args, 'device', None))
     config.launcher = args.launcher
     config.work_dir = args.work_dir or config.get('work_dir') or f'work_dirs/{Path(name).stem}'
+
+
+def _use_device(name: str | None) -> None:
+    """Have MMEngine run there. Left to itself it would also take Apple's MPS, which is untested."""
+    if name or devices.DEVICE == 'mps':
+        device = usable_device(name)
+        devices.DEVICE = device.type
+        if device.type == 'cuda':
+            torch.cuda.set_device(device)

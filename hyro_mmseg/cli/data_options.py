@@ -7,7 +7,7 @@ from mmengine.config import Config
 from mmseg.registry import DATASETS
 
 from hyro_mmseg.datasets.configs import leaf_datasets
-from hyro_mmseg.errors import InputError, blaming_config_of
+from hyro_mmseg.errors import InputError, as_config_error
 
 _LOADERS = ('train_dataloader', 'val_dataloader', 'test_dataloader')
 _OWN_DATA = ('images', 'masks', 'classes', 'ignore', 'reduce_zero_label')
@@ -56,7 +56,7 @@ def set_data_root(config: Config, data_root: str | None) -> None:
 def require_files(dataset: Mapping) -> None:
     """Report missing files now, not once the model has been built."""
     for leaf in leaf_datasets(dataset):
-        with blaming_config_of('a data set'):
+        with as_config_error('a data set'):
             DATASETS.build({**leaf, 'lazy_init': True})
 
 

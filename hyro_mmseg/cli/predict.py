@@ -1,6 +1,7 @@
 """Label each pixel of your photos with one of your words."""
 
 import argparse
+import errno
 import sys
 from pathlib import Path
 
@@ -8,10 +9,15 @@ from tqdm import tqdm
 
 from hyro_mmseg.apis import Predictor
 from hyro_mmseg.apis.classes import names_a_list, to_vocabulary
+from hyro_mmseg.apis.drawing import OPACITY
 from hyro_mmseg.apis.output_folder import OutputFolder
 from hyro_mmseg.apis.photos import local_path, photos_in
+from hyro_mmseg.apis.predictor import naming_photo
 from hyro_mmseg.cli import config_options
 from hyro_mmseg.errors import InputError, first_few
+from hyro_mmseg.limits import check_share
+
+_NO_WRITE_WILL_WORK = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,20 +31,42 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument('--out', required=True, metavar='DIR', help='for label maps and overlays')
     parser.add_argument(
-        '--model', default='starter', help='starter (the default), hyro-b16, or a model file'
+        '--model', help='hyro-siglip2 (the default), starter, hyro-b16, or a model file'
     )
     parser.add_argument(
         '--background', action='store_true', help='add a class for what fits none of the others'
     )
     parser.add_argument(
+        '--threshold',
+        type=float,
+        metavar='SHARE',
+        help='less confident pixels go to the background',
+    )
+    parser.add_argument(
+        '--refine',
+        action=argparse.BooleanOptionalAction,
+        help="move boundaries onto the photo's own edges; by default as the model says",
+    )
+    parser.add_argument(
+        '--tile', type=int, metavar='SIZE', help='label overlapping tiles of this side, in pixels'
+    )
+    parser.add_argument(
+        '--opacity', type=float, default=OPACITY, metavar='SHARE', help="of the overlay's colours"
+    )
+    parser.add_argument(
+        '--skip-done', action='store_true', help='pass over photos that --out already has'
+    )
+    parser.add_argument(
         '--templates', nargs='+', metavar='TEXT', help="sentences such as 'a photo of a {}'"
     )
-    parser.add_argument('--device', help='such as cpu or cuda:1; by default a GPU, if there is one')
+    config_options.add_device(parser)
     config_options.add_cfg_options(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    classes = to_vocabulary(class_words(args.classes))
+    classes = class_words(args.classes)
+    to_vocabulary(classes)  # to refuse bad ones before the model is loaded
+    check_share('--opacity', args.opacity)
     photos, problems = find_photos(args.inputs)
     if not photos:
         raise InputError(' '.join(problems))
@@ -47,21 +75,35 @@ def run(args: argparse.Namespace) -> None:
 
     config_options.import_extensions(args)
     predictor = Predictor(args.model, device=args.device, cfg_options=args.cfg_options)
-    print(f'Model: {args.model} ({predictor.path}), on {predictor.model.data_preprocessor.device}')
-    vocabulary = predictor.vocabulary(classes, args.background, args.templates)
+    print(
+        f'Model: {predictor.name} ({predictor.path}), on {predictor.model.data_preprocessor.device}'
+    )
+    options = {name: getattr(args, name) for name in ('threshold', 'refine', 'tile')}
+    predictor.protocol(**options)  # A bad option is no fault of a photo.
+    background = args.background or args.threshold is not None
+    vocabulary = predictor.vocabulary(classes, background, args.templates)
     if len(vocabulary) == 1:
         _say('warning: With one class, every pixel gets it. Add others, or --background.')
     if far := predictor.unfamiliar(vocabulary):
         _say(f'warning: {far}')
 
-    out, done = OutputFolder(args.out, vocabulary), 0
+    out, done, kept = OutputFolder(args.out, vocabulary, args.opacity), 0, 0
     # A log file keeps every redraw.
     pace = 0.1 if sys.stderr.isatty() else 60
     for photo, name in tqdm(photos, unit='photo', disable=len(photos) == 1, mininterval=pace):
         try:
-            prediction = predictor.predict(photo, vocabulary, templates=args.templates)
-            stem = out.save(prediction, photo, name)
+            if args.skip_done and out.keep_if_done(photo, name):
+                kept += 1
+                continue
+            with naming_photo(photo):
+                prediction = predictor.predict(photo, vocabulary, False, args.templates, **options)
+                stem = out.save(prediction, photo, name)
         except InputError as error:
+            if getattr(error.__cause__, 'errno', None) in _NO_WRITE_WILL_WORK:
+                raise InputError(
+                    f'{error} Stopped with {done + kept} of {len(photos)} photos done; '
+                    'go on with --skip-done.'
+                ) from error
             problems.append(str(error))
             _say(f'skipped: {error}')
             continue
@@ -71,7 +113,8 @@ def run(args: argparse.Namespace) -> None:
 
     if outdated := out.outdated():
         _say(f'warning: classes.json no longer describes {first_few(outdated)}, of an earlier run.')
-    print(f'Labelled {done} photo{"s" * (done != 1)}, in {out.path}')
+    before = f' and kept {kept} from before' if kept else ''
+    print(f'Labelled {done} {"photo" if done == 1 else "photos"}{before}, in {out.path}')
     if problems:
         raise InputError(f'{len(problems)} of the inputs failed; see above.')
 

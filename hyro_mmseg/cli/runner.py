@@ -1,21 +1,47 @@
 """The runner of the commands."""
 
+import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
+from mmengine.logging import MMLogger
 from mmengine.runner import Runner
 
 from hyro_mmseg.engine.loading import load_weights, read_checkpoint
 from hyro_mmseg.engine.runner_state import model_of
-from hyro_mmseg.errors import InputError, blaming, blaming_config_of
+from hyro_mmseg.errors import InputError, as_config_error, as_input_error
 
 _LAUNCHERS = {'pytorch': ('RANK', 'torchrun'), 'slurm': ('SLURM_PROCID', 'srun')}
+_DETAILS = ('Config:', '\n-----', 'Hooks will be executed')  # how those messages of MMEngine start
+
+
+@contextmanager
+def sole_run_in(work_dir: str, command: str) -> Iterator[None]:
+    """Refuse a second run of the command in a work folder. The lock ends with its process."""
+    with ExitStack() as locks:
+        ranks = (os.environ.get(name) for name in ('RANK', 'SLURM_PROCID', 'OMPI_COMM_WORLD_RANK'))
+        if next(filter(None, ranks), '0') == '0':
+            try:
+                locks.enter_context(FileLock(Path(work_dir, f'.{command}.lock'), timeout=1))
+            except Timeout:
+                raise InputError(
+                    f'Another `hyro {command}` is running in {work_dir}. '
+                    'Wait for it, or give this one its own --work-dir.'
+                ) from None
+        yield
+
+
+def _is_for_the_terminal(record: logging.LogRecord) -> bool:
+    return not str(record.msg).startswith(_DETAILS)
 
 
 def _building(part: str, method: str) -> Callable:
     def build(self: 'CommandRunner', *args: Any, **kwargs: Any) -> Any:
-        with blaming_config_of(part):
+        with as_config_error(part):
             return getattr(super(CommandRunner, self), method)(*args, **kwargs)
 
     return build
@@ -31,6 +57,15 @@ class CommandRunner(Runner):
     build_val_loop = _building('validation or its data', 'build_val_loop')
     build_test_loop = _building('the test or its data', 'build_test_loop')
     register_hooks = _building('a hook', 'register_hooks')
+
+    def build_logger(self, *args: Any, **kwargs: Any) -> MMLogger:
+        """The environment, the config and the list of hooks go to the log file alone."""
+        logger = super().build_logger(*args, **kwargs)
+        for handler in logger.handlers:
+            if not isinstance(handler, logging.FileHandler):
+                handler.addFilter(_is_for_the_terminal)
+        logger.info(f'The full config and log are in {logger.log_file}')
+        return logger
 
     def setup_env(self, env_cfg: dict) -> None:
         variable, program = _LAUNCHERS.get(self.launcher, (None, None))
@@ -51,5 +86,6 @@ class CommandRunner(Runner):
 
     def resume(self, filename: str, **kwargs: Any) -> None:
         remedy = 'Use the config that it was saved with, or take its weights alone with load_from.'
-        with blaming(f'This run cannot go on from {filename}', remedy):
-            super().resume(filename, **kwargs)
+        with as_input_error(f'This run cannot go on from {filename}', remedy):
+            # On a GPU, AdamW's step counts would stay there, and stall it at every step.
+            super().resume(filename, **{'map_location': 'cpu', **kwargs})

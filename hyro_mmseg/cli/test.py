@@ -7,11 +7,14 @@ from pathlib import Path
 from mmengine.config import Config
 
 from hyro_mmseg.apis import SavePredictionsHook
-from hyro_mmseg.checkpoints import ModelFile, find_model
+from hyro_mmseg.checkpoints import ModelFile, find_model, zoo
+from hyro_mmseg.checkpoints.releases import RELEASES
 from hyro_mmseg.cli import config_options, data_options
-from hyro_mmseg.cli.runner import CommandRunner
+from hyro_mmseg.cli.runner import CommandRunner, sole_run_in
 from hyro_mmseg.datasets import BENCHMARKS, PUBLIC_BENCHMARKS, listing_once
+from hyro_mmseg.datasets.configs import leaf_datasets
 from hyro_mmseg.engine import MergeAdaptersHook
+from hyro_mmseg.engine.integration import is_open_vocabulary
 from hyro_mmseg.errors import InputError
 
 _OWN = 'own'
@@ -24,7 +27,9 @@ class _TestRunner(CommandRunner):
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('model', help="a model file, a released model's name, or a config file")
-    parser.add_argument('checkpoint', nargs='?', help='after a config, its checkpoint')
+    parser.add_argument(
+        'checkpoint', nargs='?', help="after a config, its checkpoint or a model's name"
+    )
     parser.add_argument(
         '--benchmarks',
         nargs='+',
@@ -33,12 +38,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar='NAME',
         help=f"all, or any of {', '.join(BENCHMARKS)}; by default the config's test set",
     )
+    parser.add_argument(
+        '--untrained', action='store_true', help='score a config as it starts, with no checkpoint'
+    )
     parser.add_argument('--limit', type=int, metavar='N', help='score only the first N images')
     parser.add_argument('--out', metavar='DIR', help='save the label maps here')
     parser.add_argument('--show-dir', metavar='DIR', help='save overlays here')
     parser.add_argument('--show', action='store_true', help='show each overlay in a window')
     parser.add_argument('--wait-time', type=float, default=2, help='seconds for each --show')
-    parser.add_argument('--tta', action='store_true', help='also average with mirrored views')
+    parser.add_argument('--tta', action='store_true', help='average over test-time augmentations')
     config_options.add_run_arguments(parser)
     data_options.add_data_arguments(parser)
 
@@ -51,8 +59,14 @@ def run(args: argparse.Namespace) -> None:
         raise InputError('--out and --show-dir write files of the same names: give two folders.')
     config_options.import_extensions(args)
     published = None
-    if args.checkpoint:
+    if args.untrained:
+        if args.checkpoint:
+            raise InputError('--untrained takes a config alone. Leave out the checkpoint.')
+        config, weights = config_options.read_config(args.model), None
+    elif args.checkpoint:
         config, weights = config_options.read_config(args.model), args.checkpoint
+        if weights in (*zoo.SHIPPED, *RELEASES):
+            weights = str(find_model(weights))
         if '://' not in weights and not Path(weights).expanduser().is_file():
             raise InputError(f'The checkpoint {weights} does not exist or is not a file.')
     else:
@@ -64,7 +78,7 @@ def run(args: argparse.Namespace) -> None:
     data_options.set_data_root(config, args.data_root)
     config.load_from, config.resume = weights, False
     if args.tta:
-        config.merge_from_dict({'model.test_cfg.flip': True})
+        _use_augmentation(config, args.model)
     datasets, missing = _find_datasets(config, args)
     config.test_cfg.update(
         type='BenchmarksLoop',
@@ -76,12 +90,26 @@ def run(args: argparse.Namespace) -> None:
         reuse=not args.show,
     )
 
-    runner = _TestRunner.from_cfg(config)
-    runner.register_hook(MergeAdaptersHook())
-    if args.out or args.show_dir or args.show:
-        wait_time = args.wait_time if args.show else None
-        runner.register_hook(SavePredictionsHook(args.out, args.show_dir, wait_time))
-    runner.test()
+    with sole_run_in(config.work_dir, 'test'):
+        runner = _TestRunner.from_cfg(config)
+        runner.register_hook(MergeAdaptersHook())
+        if args.out or args.show_dir or args.show:
+            wait_time = args.wait_time if args.show else None
+            runner.register_hook(SavePredictionsHook(args.out, args.show_dir, wait_time))
+        runner.test()
+
+
+def _use_augmentation(config: Config, source: str) -> None:
+    """Mirror the views of a protocol that fixes their scale; otherwise use MMSeg's TTA."""
+    sliding = (config.model.get('test_cfg') or {}).get('mode') == 'slide'
+    if is_open_vocabulary(config.model) and not (sliding and config.get('tta_pipeline')):
+        config.merge_from_dict({'model.test_cfg.flip': True})
+        return
+    if not config.get('tta_pipeline'):
+        raise InputError(f'{source} has no tta_pipeline, which --tta needs. Add one.')
+    for dataset in leaf_datasets(config.test_dataloader.dataset):
+        dataset['pipeline'] = config.tta_pipeline
+    config.model = {'type': 'SegTTAModel', **config.get('tta_model', {}), 'module': config.model}
 
 
 def _find_datasets(config: Config, args: argparse.Namespace) -> tuple[dict[str, dict], list[str]]:

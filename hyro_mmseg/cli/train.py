@@ -10,24 +10,33 @@ from mmengine.device import get_device
 from mmengine.dist import master_only
 
 from hyro_mmseg import atomic
-from hyro_mmseg.checkpoints import ModelFile, find_model
+from hyro_mmseg.checkpoints import find_model, start_from
 from hyro_mmseg.checkpoints.model_file import plain
 from hyro_mmseg.cli import config_options, data_options
-from hyro_mmseg.cli.runner import CommandRunner
+from hyro_mmseg.cli.runner import CommandRunner, sole_run_in
 from hyro_mmseg.datasets import listing_once, open_source
+from hyro_mmseg.datasets.configs import training_prompts
 from hyro_mmseg.engine import NewPartsHook
+from hyro_mmseg.engine.config_changes import ConfigChangesHook
+from hyro_mmseg.engine.integration import is_open_vocabulary, make_epochs_end
 from hyro_mmseg.engine.resuming import MARKER, ResumePoint, find_resume_point
 from hyro_mmseg.errors import InputError
 
 
 class _TrainRunner(CommandRunner):
-    @master_only
     def dump_config(self) -> None:
-        """A resumed run writes over the copy that it may need again."""
+        """Wait until the run starts: a refused resume must leave the earlier copy as it is."""
+
+    def load_or_resume(self) -> None:
+        super().load_or_resume()
+        self._write_config()
+
+    @master_only
+    def _write_config(self) -> None:
         with atomic.writing(Path(self.work_dir, Path(self.cfg.filename).name)) as draft:
             self.cfg.dump(draft)
 
-    def go_on_from(self, point: ResumePoint) -> None:
+    def resume_from(self, point: ResumePoint) -> None:
         """MMEngine would prefer ``load_from``, which is where the run began."""
         for sentence in point.passed_over:
             self.logger.warning(f'Passed over: {sentence}')
@@ -59,23 +68,34 @@ def run(args: argparse.Namespace) -> None:
     config_options.import_extensions(args)
     config = config_options.read_config(args.config)
     data_options.require_sections(config, args.config, 'train_dataloader', 'train_cfg')
-    new_parts = _start_from(config, find_model(args.start_from)) if args.start_from else []
+    new_parts = start_from(config, find_model(args.start_from)) if args.start_from else []
     _use_own_data(config, args)
     config_options.apply_run_arguments(config, args, args.config)
     data_options.set_data_root(config, args.data_root)
+    if args.start_from and config.model.get('zero_shot'):
+        _trust_training_words(config)
     _make_resumable(config)
+    make_epochs_end(config.train_cfg, config.train_dataloader)
+    _log_often_enough(config)
+    with sole_run_in(config.work_dir, 'train'):
+        _train(config, args, new_parts)
+
+
+def _train(config: Config, args: argparse.Namespace, new_parts: list[str]) -> None:
     point = _resume_point(config) if args.resume else None
     if args.amp:
-        if get_device() == 'cpu':
-            raise InputError('--amp needs a GPU, and torch finds none.')
+        if get_device() in ('cpu', 'mps'):
+            raise InputError(f'--amp needs a GPU with CUDA, and this run is on the {get_device()}.')
         config.optim_wrapper.update(type='AmpOptimWrapper')
     for loader in ('train_dataloader', 'val_dataloader'):
         if config.get(loader):
             data_options.require_files(config[loader].dataset)
 
     runner = _TrainRunner.from_cfg(config)
+    if not is_open_vocabulary(config.model):  # Ours have it already.
+        runner.register_hook(ConfigChangesHook())
     if point:
-        runner.go_on_from(point)
+        runner.resume_from(point)
     elif Path(config.work_dir, MARKER).exists() and not config.get('resume'):
         runner.logger.warning(
             f'{config.work_dir} has checkpoints of an earlier run, which this one may write over. '
@@ -90,35 +110,6 @@ def run(args: argparse.Namespace) -> None:
             'The GPU is out of memory. For the same updates in less of it, add '
             '--cfg-options train_cfg.accumulate=N, where N divides the batch.'
         ) from error
-
-
-def _start_from(config: Config, path: Path) -> list[str]:
-    """Put a file's model into the config, and return the names of the parts that it lacks.
-
-    The config still says what is trained and how, and may add necks.
-    """
-    file, recipe = ModelFile.read(path), config.model
-    model = {**file.model, 'frozen': list(recipe.get('frozen', ()))}
-    for key in ('train_cfg', 'auxiliary_head', 'ignore_index', 'vocabulary'):
-        model.pop(key, None)
-        if key in recipe:
-            model[key] = recipe[key]
-    new_parts = [part for part in ('neck', 'text_neck') if recipe.get(part) and not model.get(part)]
-    model.update({part: recipe[part] for part in new_parts})
-
-    wanted, present = (
-        plain([source['backbone'].get(key) for key in ('image_adapter', 'text_adapter')])
-        for source in (recipe, model)
-    )
-    if any(wanted) and wanted != present:
-        raise InputError(
-            f'The config trains adapters, and {path} has {"others" if any(present) else "none"}. '
-            'Use the config that it was trained with, or one with necks.'
-        )
-    if any(present) and not any(wanted):
-        model['frozen'].append('backbone')  # The config has no learning rate meant for them.
-    config.model, config.load_from = model, str(path)
-    return new_parts
 
 
 def _use_own_data(config: Config, args: argparse.Namespace) -> None:
@@ -141,6 +132,12 @@ def _use_own_data(config: Config, args: argparse.Namespace) -> None:
         config.val_dataloader = config.val_evaluator = config.val_cfg = None
 
 
+def _trust_training_words(config: Config) -> None:
+    """Otherwise the model would fall back on its towers for the very words that it now learns."""
+    blend = config.model.zero_shot
+    blend['tuned_on'] = sorted({*blend.get('tuned_on', ()), *(training_prompts(config) or ())})
+
+
 def _make_resumable(config: Config) -> None:
     """Put our loop and checkpoint hook in the place of MMEngine's, whose arguments they take."""
     for section, theirs, ours in (
@@ -149,6 +146,13 @@ def _make_resumable(config: Config) -> None:
     ):
         if section.get('type') == theirs:
             section['type'] = ours
+
+
+def _log_often_enough(config: Config) -> None:
+    """Have even a short run show its loss five times."""
+    logger = (config.get('default_hooks') or {}).get('logger')
+    if logger and isinstance(steps := config.train_cfg.get('max_iters'), int):
+        logger['interval'] = min(logger.get('interval', 10), max(1, steps // 5))
 
 
 def _resume_point(config: Config) -> ResumePoint:

@@ -1,4 +1,11 @@
-"""Workarounds that let MMSeg 1.2, MMEngine 0.10 and MMCV 2.1 run beside current libraries."""
+"""Workarounds that let MMSeg 1.2, MMEngine 0.10 and MMCV 2.1 run beside current libraries.
+
+Importing applies those that MMSeg needs in order to run at all, and those that act on our models
+and data sets alone. :func:`for_our_runs` has the rest.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from hyro_mmseg.compat import lazy_transformers
 
@@ -8,6 +15,7 @@ from hyro_mmseg.compat import (  # noqa: E402
     checkpoint_loading,
     config_paths,
     cpu_distributed,
+    ignore_index,
     inferencer,
     mmcv_ops,
     url_checkpoints,
@@ -17,7 +25,20 @@ from hyro_mmseg.compat import (  # noqa: E402
 mmcv_ops.install()
 config_paths.install()
 checkpoint_loading.install()
-url_checkpoints.install()
-cpu_distributed.install()
+ignore_index.install()
 visualizer.install()
 inferencer.install()
+
+
+@contextmanager
+def for_our_runs() -> Iterator[None]:
+    """Within this block, launchers work without a GPU, and a checkpoint at a URL runs no code."""
+    patched = [*cpu_distributed.PATCHED, *url_checkpoints.PATCHED]
+    originals = [getattr(owner, name) for owner, name in patched]
+    cpu_distributed.install()
+    url_checkpoints.install()
+    try:
+        yield
+    finally:
+        for (owner, name), original in zip(patched, originals, strict=True):
+            setattr(owner, name, original)

@@ -9,6 +9,12 @@ from mmengine.device import get_device
 from mmengine.dist import utils as dist_utils
 from mmengine.model import MMDistributedDataParallel
 
+PATCHED = (
+    (dist_utils, '_init_dist_pytorch'),
+    (dist_utils, '_init_dist_slurm'),
+    (MMDistributedDataParallel, '__init__'),
+)
+
 
 def _translate_slurm(port: int | None) -> None:
     """Set the variables that torchrun would have set."""

@@ -64,6 +64,8 @@ def install() -> None:
         return results
 
     def prepare_from_a_copy(imgs: Any, model: Any) -> Any:
+        if not hasattr(model, 'vocabulary'):
+            return prepare(imgs, model)
         config = ConfigDict(test_pipeline=deepcopy(model.cfg.test_pipeline))
         return prepare(imgs, SimpleNamespace(cfg=config))
 

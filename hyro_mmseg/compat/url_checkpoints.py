@@ -9,6 +9,8 @@ from mmengine.runner import checkpoint as loaders
 
 from hyro_mmseg.errors import InputError, reason
 
+PATCHED = ((loaders, 'load_url'),)
+
 
 def _load_url(
     url: str, model_dir: str | None = None, map_location: Any = None, progress: bool = False

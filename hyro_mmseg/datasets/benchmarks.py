@@ -35,7 +35,7 @@ _TABLE = (
                 f'{_ADE_FULL}/annotations_detectron2/{{long}}', '.tif', first_id=0, ignored=65535),
         ],
         note=f'A-847 is the full ADE20K of 2021; {_ADE} and ADE20K_2016_07_26 will not do.',
-        max_short_side=512),
+        max_short_side=512, as_stored=True),
     Benchmark(
         'pc459', 'PC-459', _CONTEXT_COUNTS,
         [
@@ -57,7 +57,7 @@ _TABLE = (
             Layout(
                 'MMSeg', _CONTEXT_PHOTOS, f'{_CONTEXT}/SegmentationClassContext',
                 listing=f'{_CONTEXT}/ImageSets/SegmentationContext/{{split}}.txt',
-                first_id=1, ignored=0, counts=_CONTEXT_LISTED),
+                first_id=1, ignored=0, counts={'train': 4996}),
             _CONTEXT_OFFICIAL,
         ]),
     Benchmark('voc20', 'PAS-20', _VOC_COUNTS, [_VOC_OFFICIAL]),

@@ -11,7 +11,7 @@ from PIL import ImageColor
 from hyro_mmseg.datasets.class_list_formats import Record, read_records
 from hyro_mmseg.errors import InputError
 from hyro_mmseg.limits import check_class_count
-from hyro_mmseg.vocabulary import IGNORE_INDEX, Vocabulary
+from hyro_mmseg.vocabulary import IGNORE_INDEX, Vocabulary, prompts_among
 
 
 @dataclass(frozen=True)
@@ -22,26 +22,20 @@ class ClassList:
     ids: tuple[int, ...] = ()
 
 
-def read_class_list(path: str | Path) -> ClassList:
-    """Read a text, CSV or JSON file. A class is asked for by its name and by each synonym."""
+def read_class_list(path: str | Path, any_script: bool = False) -> ClassList:
+    """Read a text, CSV or JSON file. A class is asked for by its name and by each synonym.
+
+    See :func:`~hyro_mmseg.vocabulary.prompts_among` for ``any_script``.
+    """
     path = Path(path).expanduser()
     if not path.is_file():
         raise InputError(f'The class list {path} does not exist or is not a file.')
     try:
-        return _class_list(read_records(path))
+        return _class_list(read_records(path), any_script)
     except InputError as error:
         raise InputError(f'{path}: {error}') from None
     except RecursionError:
         raise InputError(f'{path}: it is nested too deeply for a class list.') from None
-
-
-def prompts_among(phrases: list[str]) -> list[str]:
-    """A class's distinct phrases: those with Latin letters, if it has any.
-
-    The text towers read English. To them, words of other scripts are alike, and would win pixels.
-    """
-    latin = [phrase for phrase in phrases if not phrase or re.search('[A-Za-z0-9]', phrase)]
-    return list(dict.fromkeys(latin or phrases))
 
 
 def parse_colour(value: Any) -> tuple[int, ...]:
@@ -58,7 +52,7 @@ def parse_colour(value: Any) -> tuple[int, ...]:
     return colour[:3]
 
 
-def _class_list(records: list[Record]) -> ClassList:
+def _class_list(records: list[Record], any_script: bool) -> ClassList:
     if not records:
         raise InputError('it names no class.')
     check_class_count(len(records))
@@ -67,7 +61,7 @@ def _class_list(records: list[Record]) -> ClassList:
         raise InputError(f'class {phrases.index([])} has no name: {records[phrases.index([])]}.')
     names = [first for first, *_ in phrases]
     prompts = {
-        name: prompts_among([*own, *_phrases(record.get('synonyms'))])
+        name: prompts_among([*own, *_phrases(record.get('synonyms'))], any_script)
         for name, own, record in zip(names, phrases, records, strict=True)
     }
     ids = [_parse_id(value) for value in _all_or_none(records, names, 'id')]

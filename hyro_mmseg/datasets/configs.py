@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from mmseg.registry import DATASETS
+
 from hyro_mmseg.datasets.class_list import read_class_list
 from hyro_mmseg.vocabulary import Vocabulary
 
@@ -30,7 +32,7 @@ def training_prompts(config: Mapping) -> list[str] | None:
 
 
 def _vocabulary(dataset: Mapping, of_model: Any) -> Vocabulary | None:
-    classes = dataset.get('classes')
+    classes = dataset.get('classes') or _classes_of_mmseg(dataset)
     if dataset.get('benchmark'):
         return Vocabulary.of_benchmark(dataset['benchmark'])
     if isinstance(classes, list | tuple):
@@ -38,3 +40,13 @@ def _vocabulary(dataset: Mapping, of_model: Any) -> Vocabulary | None:
     if classes and not isinstance(of_model, Mapping) and Path(classes).expanduser().is_file():
         return read_class_list(classes).vocabulary  # `train --classes` stores it as a mapping.
     return Vocabulary.of(of_model) if of_model else None
+
+
+def _classes_of_mmseg(dataset: Mapping) -> list[str]:
+    kind = (
+        DATASETS.get(dataset['type'])
+        if isinstance(dataset.get('type'), str)
+        else dataset.get('type')
+    )
+    meta = {**getattr(kind, 'METAINFO', {}), **(dataset.get('metainfo') or {})}
+    return [str(name).strip() for name in meta.get('classes') or ()]

@@ -12,8 +12,10 @@ from mmengine.logging import print_log
 from mmseg.datasets import BaseSegDataset
 from mmseg.registry import DATASETS
 
+from hyro_mmseg.compat.ignore_index import IGNORE_KEY, ByteSafeId
 from hyro_mmseg.datasets.benchmarks import BENCHMARKS
 from hyro_mmseg.datasets.own_data import open_folders
+from hyro_mmseg.datasets.padding import ignore_padding
 from hyro_mmseg.datasets.source import Source, spread
 from hyro_mmseg.datasets.transforms import FixedAugmentations
 from hyro_mmseg.errors import InputError, first_few
@@ -112,8 +114,11 @@ class OpenVocabDataset(BaseSegDataset):
             self.source.coding.read(pair.mask)
         self.vocabulary, self.class_balance = self.source.vocabulary, class_balance
         self._class_weights: np.ndarray | None = None
-        metainfo = {'classes': self.vocabulary.names, 'palette': self.vocabulary.palette}
-        super().__init__(metainfo=metainfo, ignore_index=IGNORE_INDEX, **kwargs)
+        metainfo: dict = {'classes': self.vocabulary.names, 'palette': self.vocabulary.palette}
+        self.METAINFO = metainfo  # MMSeg's confusion matrix reads this.
+        metainfo = {**metainfo, IGNORE_KEY: IGNORE_INDEX}
+        super().__init__(metainfo=metainfo, ignore_index=ByteSafeId(IGNORE_INDEX), **kwargs)
+        ignore_padding(self.pipeline)
 
     def load_data_list(self) -> list[dict]:
         source = self.source

@@ -1,16 +1,20 @@
 """Reading photos and label files."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps
+from pi_heif import register_heif_opener
+from PIL import Image, ImageOps, PngImagePlugin
 
+from hyro_mmseg.datasets.pixels import as_displayed
 from hyro_mmseg.errors import InputError, reason
 from hyro_mmseg.limits import MAX_PIXELS, check_image_size
+
+register_heif_opener()
 
 
 class Mask(NamedTuple):
@@ -25,6 +29,13 @@ class Mask(NamedTuple):
     ids: np.ndarray | None
     colours: np.ndarray | None = None
     palette_greys: np.ndarray | None = None
+
+
+def name_of(file: object) -> object:
+    """What to call a path, a file object or a PIL image in a message."""
+    if isinstance(file, str | Path):
+        return file
+    return getattr(file, 'filename', None) or getattr(file, 'name', None) or 'The picture'
 
 
 @contextmanager
@@ -48,13 +59,15 @@ def _decoding(source: object) -> Iterator[None]:
 
 
 @contextmanager
-def _upright(path: str | Path) -> Iterator[Image.Image]:
-    """The picture as a viewer shows it: turned by its EXIF orientation, if it has one."""
-    with _decoding(path), Image.open(path) as picture:
+def _opened(file: str | Path | IO[bytes], upright: bool = True) -> Iterator[Image.Image]:
+    """Open a picture, and turn it by its EXIF orientation if ``upright``."""
+    path = name_of(file)
+    with _decoding(path), Image.open(file) as picture:
         if picture.format == 'EPS':  # Pillow would hand it to Ghostscript.
             raise InputError(f'{path} is PostScript, which is a program. Save it as PNG.')
         check_image_size(*picture.size, path)
-        ImageOps.exif_transpose(picture, in_place=True)
+        if upright:
+            ImageOps.exif_transpose(picture, in_place=True)
         yield picture
 
 
@@ -63,34 +76,25 @@ def _rgb(picture: Image.Image) -> np.ndarray:
     return np.array((picture.convert('RGBA') if picture.mode == 'P' else picture).convert('RGB'))
 
 
-def _photo(picture: Image.Image) -> np.ndarray:
-    if picture.mode.startswith('I') or picture.mode == 'F':  # Pillow would clip, not scale.
-        grey = np.nan_to_num(np.asarray(picture), posinf=0, neginf=0)
-        if picture.mode.startswith('I;16') or grey.max() > 255:
-            grey = grey // 256
-        elif picture.mode == 'F' and grey.max() <= 1:
-            grey = np.rint(255 * grey)
-        picture = Image.fromarray(grey.clip(0, 255).astype(np.uint8))
-    return _rgb(picture)
-
-
-def read_image(path: str | Path) -> np.ndarray:
-    """A photo in any mode as RGB uint8 ``(H, W, 3)``."""
-    with _upright(path) as picture:
-        return _photo(picture)
+def read_image(path: str | Path | IO[bytes], upright: bool = True) -> np.ndarray:
+    """Read a photo in any mode as RGB uint8 ``(H, W, 3)``, as a viewer would show it."""
+    with _opened(path, upright) as picture:
+        if picture.format != 'MPO' and getattr(picture, 'is_animated', False):
+            warnings.warn(f'{name_of(path)} has several frames; the first is used.', stacklevel=2)
+        return as_displayed(picture, name_of(path))
 
 
 def rgb_of(picture: Image.Image) -> np.ndarray:
     """``read_image`` for a picture that is already open, which is left as it is."""
-    source = getattr(picture, 'filename', None) or 'The picture'
+    source = name_of(picture)
     check_image_size(*picture.size, source)
     with _decoding(source):
-        return _photo(ImageOps.exif_transpose(picture))
+        return as_displayed(ImageOps.exif_transpose(picture), source)
 
 
 def read_mask(path: str | Path) -> Mask:
     """A label map that was saved as a picture, in any mode."""
-    with _upright(path) as picture:
+    with _opened(path) as picture:
         if picture.format == 'JPEG':
             raise InputError(f'{path} is a JPEG, which blurs ids. Save masks as PNG.')
         if picture.mode not in ('P', 'PA', 'RGB', 'RGBA', 'CMYK'):
@@ -113,7 +117,8 @@ def _greys(rgb: np.ndarray) -> np.ndarray | None:
 
 def read_ade_mask(path: str | Path) -> Mask:
     """A ``_seg.png`` of the full ADE20K, which spreads a class id over red and green."""
-    rgb = read_image(path).astype(np.uint16)
+    with _opened(path, upright=False) as picture:
+        rgb = _rgb(picture).astype(np.uint16)
     return Mask(rgb[..., 0] // 10 * 256 + rgb[..., 1])
 
 
@@ -136,3 +141,14 @@ def _ids(values: np.ndarray, path: str | Path) -> np.ndarray:
     if ((ids := values.astype(np.uint16, order='C')) != values).any():
         raise InputError(f'{path} holds values that are not whole numbers from 0 to 65535.')
     return ids
+
+
+def save_labels(
+    labels: np.ndarray, num_classes: int, path: Path, notes: Mapping[str, str] | None = None
+) -> None:
+    """Write class indices as a grey PNG: of 8 bits if they stay below 255, else of 16."""
+    info = PngImagePlugin.PngInfo()
+    for key, text in (notes or {}).items():
+        info.add_text(key, text)
+    ids = labels.astype(np.uint8 if num_classes <= 255 else np.uint16)
+    Image.fromarray(ids).save(path, pnginfo=info)

@@ -82,6 +82,7 @@ class Benchmark:
         note: Helps a user who has the wrong files.
         max_short_side: Larger photos are shrunk to this before they are scored.
         generate: Writes the data set under a root, for one that is not downloaded.
+        as_stored: The published protocol ignores EXIF, and resizes each label map to its photo.
     """
 
     name: str
@@ -91,6 +92,7 @@ class Benchmark:
     note: str = ''
     max_short_side: int | None = None
     generate: Callable[[Path, Mapping[str, int]], None] | None = None
+    as_stored: bool = False
 
     def open(self, root: Path, split: str) -> Source:
         """The first layout that is complete, or else the one that is nearest to it."""
@@ -122,6 +124,7 @@ class Benchmark:
                     advice=self._advice(split),
                     official_count=layout.counts.get(split, self.counts[split]),
                     max_short_side=self.max_short_side,
+                    as_stored=self.as_stored,
                 )
 
     def _advice(self, split: str) -> str:

@@ -11,7 +11,20 @@ from hyro_mmseg.datasets.labels import LabelCoding
 from hyro_mmseg.errors import InputError, first_few
 from hyro_mmseg.vocabulary import Vocabulary
 
-IMAGE_SUFFIXES = ('.jpg', '.jpeg', '.png', '.webp', '.bmp', '.tif', '.tiff', '.gif')
+IMAGE_SUFFIXES = (
+    '.jpg',
+    '.jpeg',
+    '.png',
+    '.webp',
+    '.bmp',
+    '.tif',
+    '.tiff',
+    '.gif',
+    '.jfif',
+    '.avif',
+    '.heic',
+    '.heif',
+)
 _Item = TypeVar('_Item')
 
 
@@ -32,6 +45,7 @@ class Source:
         advice: Ends an error about ``problems``.
         official_count: How many images there should be, if that is known.
         max_short_side: Larger photos and their labels are shrunk to this as they are loaded.
+        as_stored: Photos are not turned upright, and each label map is resized to its photo.
     """
 
     description: str
@@ -42,6 +56,7 @@ class Source:
     advice: str = ''
     official_count: int | None = None
     max_short_side: int | None = None
+    as_stored: bool = False
 
     def sample_info(self) -> dict:
         """What the pipeline needs to know of a sample, beside its two paths."""
@@ -49,6 +64,7 @@ class Source:
             'vocabulary': self.vocabulary,
             'label_coding': self.coding,
             'max_short_side': self.max_short_side,
+            'as_stored': self.as_stored,
             'seg_fields': [],
         }
 

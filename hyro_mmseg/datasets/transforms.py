@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 from mmcv.transforms import BaseTransform
 from mmengine.dataset import Compose
-from mmseg.datasets.transforms import PackSegInputs
+from mmseg.datasets.transforms import LoadAnnotations, PackSegInputs
 from mmseg.registry import TRANSFORMS
 from PIL import Image
 
@@ -34,7 +34,8 @@ class LoadImage(BaseTransform):
     def transform(self, results: dict) -> dict:
         image = results.get('img')
         if image is None:
-            image = np.ascontiguousarray(read_image(results['img_path'])[..., ::-1])
+            rgb = read_image(results['img_path'], upright=not results.get('as_stored'))
+            image = np.ascontiguousarray(rgb[..., ::-1])
         results['file_shape'] = image.shape[:2]
         image = _shrink(image, results.get('max_short_side'), cv2.INTER_LINEAR)
         results.update(img=image, img_shape=image.shape[:2], ori_shape=image.shape[:2])
@@ -46,14 +47,19 @@ class LoadLabels(BaseTransform):
     """Load ``seg_map_path`` as uint16 class indices, where MMSeg's loader would cut to 8 bits.
 
     A sample without a label map passes through, so a test pipeline also serves for inference.
+    One from a data set of MMSeg's is loaded in MMSeg's way.
     """
 
     def transform(self, results: dict) -> dict:
         if 'seg_map_path' not in results:
             return results
+        if 'label_coding' not in results:
+            return LoadAnnotations()(results)
         labels = results['label_coding'].read(results['seg_map_path'])
+        if results.get('as_stored'):
+            labels = cv2.resize(labels, results['ori_shape'][::-1], interpolation=cv2.INTER_NEAREST)
         expected = tuple(results.get('file_shape', results['ori_shape']))
-        if labels.shape != expected:
+        if labels.shape != expected and not results.get('as_stored'):
             sizes = [f'{width} x {height}' for height, width in (labels.shape, expected)]
             raise InputError(
                 f'{results["seg_map_path"]} is {sizes[0]}, but {results["img_path"]} is '
@@ -126,7 +132,11 @@ class FixedAugmentations(BaseTransform):
         self.transforms = Compose(transforms)
 
     def transform(self, results: dict) -> dict | None:
-        version = f'{Path(results["img_path"]).name}/{np.random.randint(self.count)}'
+        return self.make_version(results, np.random.randint(self.count))
+
+    def make_version(self, results: dict, number: int) -> dict | None:
+        """Run the steps with the random choices that this image always gets for that number."""
+        version = f'{Path(results["img_path"]).name}/{number}'
         seed = zlib.crc32(version.encode(errors='replace'))
         states = random.getstate(), np.random.get_state()
         random.seed(seed)
@@ -149,4 +159,5 @@ class PackOpenVocabInputs(PackSegInputs):
             'img_name',
             'vocabulary',
             'class_weights',
+            'as_stored',
         )

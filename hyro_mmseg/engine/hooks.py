@@ -8,6 +8,7 @@ from mmseg.registry import HOOKS
 
 from hyro_mmseg.engine.runner_state import model_of
 from hyro_mmseg.errors import InputError
+from hyro_mmseg.models import OpenVocabSegmentor
 
 
 @HOOKS.register_module()
@@ -23,12 +24,15 @@ class StartupHook(Hook):
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
         self._loaded = True
         state = checkpoint.get('state_dict', checkpoint)
-        self._with_base_weights = model_of(runner).base_weights.keys() <= state.keys()
+        self._with_base_weights = (
+            getattr(model_of(runner), 'base_weights', {}).keys() <= state.keys()
+        )
         # On resuming, MMEngine would run this entry as Python. It never writes one itself.
         checkpoint.get('meta', {}).pop('config', None)
 
     def before_train(self, runner: Runner) -> None:
-        model = model_of(runner)
+        if not isinstance(model := model_of(runner), OpenVocabSegmentor):
+            return
         if 'decode_head' in model.frozen and model.decode_head.state_dict() and not self._loaded:
             raise InputError(
                 'This config freezes the head, so it must start from a trained model. '
@@ -45,7 +49,8 @@ class StartupHook(Hook):
             )
 
     def before_test(self, runner: Runner) -> None:
-        self._log_model(runner)
+        if isinstance(model_of(runner), OpenVocabSegmentor):
+            self._log_model(runner)
 
     def _log_model(self, runner: Runner) -> None:
         model, log = model_of(runner), runner.logger.info
@@ -80,6 +85,6 @@ class MergeAdaptersHook(Hook):
     priority = 'LOW'  # after StartupHook has counted them
 
     def before_test(self, runner: Runner) -> None:
-        backbone = model_of(runner).backbone
-        if hasattr(backbone, 'merge_adapters'):
+        backbone = getattr(model_of(runner), 'backbone', None)
+        if backbone is not None and hasattr(backbone, 'merge_adapters'):
             backbone.merge_adapters()

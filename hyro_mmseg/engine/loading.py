@@ -7,13 +7,15 @@ from mmengine.runner import CheckpointLoader
 from mmengine.runner.checkpoint import _load_checkpoint_to_model
 from torch import Tensor, nn
 
+from hyro_mmseg import compat
 from hyro_mmseg.errors import InputError
 from hyro_mmseg.models.weights import BASE_DIGEST
 
 
 def read_checkpoint(filename: str, map_location: Any = 'cpu') -> dict:
     """A checkpoint, a bare state dict or a model file, from a path or a URL."""
-    checkpoint = CheckpointLoader.load_checkpoint(filename, map_location)
+    with compat.for_our_runs():
+        checkpoint = CheckpointLoader.load_checkpoint(filename, map_location)
     if not holds_weights(checkpoint):
         released = isinstance(checkpoint, Mapping) and 'model' in checkpoint
         remedy = '`hyro convert` reads a released one' if released else 'Give one from `hyro train`'

@@ -2,14 +2,17 @@
 
 from typing import Any
 
-from mmengine.model import is_model_wrapper
+from mmengine.model import BaseTTAModel, is_model_wrapper
 from mmengine.optim import OptimWrapper, OptimWrapperDict
 from mmengine.runner import Runner
 
 
 def model_of(runner: Runner) -> Any:
-    """The model, from inside any wrapper for distributed training."""
-    return runner.model.module if is_model_wrapper(runner.model) else runner.model
+    """The model, from inside any wrapper for distributed runs or test-time augmentation."""
+    model = runner.model
+    while is_model_wrapper(model) or isinstance(model, BaseTTAModel):
+        model = model.module
+    return model
 
 
 def optim_wrappers_of(runner: Runner) -> list[OptimWrapper]:

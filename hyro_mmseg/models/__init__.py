@@ -3,10 +3,11 @@
 from hyro_mmseg.models.backbones import CLIPBackbone, FrozenBackbone, PairedBackbone, SigLIPBackbone
 from hyro_mmseg.models.decode_heads import CATSegHead, CosineHead, OpenVocabHead
 from hyro_mmseg.models.losses import SigmoidLoss, SoftmaxLoss
-from hyro_mmseg.models.necks import ChainedNeck, HyRoNeck
+from hyro_mmseg.models.necks import AddTapNeck, ChainedNeck, HyRoNeck
 from hyro_mmseg.models.segmentors import OpenVocabSegmentor
 
 __all__ = [
+    'AddTapNeck',
     'CATSegHead',
     'CLIPBackbone',
     'ChainedNeck',

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 from torch import Tensor
 
-from hyro_mmseg.errors import first_few
+from hyro_mmseg.errors import InputError, first_few
 
 BASE_DIGEST = 'base_weights_sha256'
 """A state dict that leaves out its base weights may give their ``digest_of`` under this key."""
@@ -41,3 +41,33 @@ def describe_mismatch(
         ],
     }
     return '; '.join(f'{kind}: {first_few(keys)}' for kind, keys in faults.items() if keys)
+
+
+def check_and_complete(
+    state: dict,
+    prefix: str,
+    expected: Mapping[str, Tensor],
+    base: Mapping[str, Tensor],
+    source: str,
+) -> None:
+    """Refuse a state dict that does not fit a model, and add the ``base`` weights that it lacks.
+
+    MMEngine would only warn, and go on to score a model that is partly random.
+
+    Args:
+        prefix: Of the model's keys in ``state``.
+        source: Where the model's base weights came from.
+    """
+    digest = state.pop(prefix + BASE_DIGEST, None)
+    given = {
+        key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)
+    }
+    if mismatch := describe_mismatch(expected, given, optional=base):
+        raise InputError(f'The checkpoint does not fit the model in the config: {mismatch}.')
+    if digest is not None and digest != digest_of(base.values()):
+        raise InputError(
+            f'The model was trained on other base weights than {source}. '
+            'Name the right ones in model.backbone with --cfg-options.'
+        )
+    for name, weight in base.items():
+        state.setdefault(prefix + name, weight)

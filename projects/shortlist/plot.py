@@ -11,7 +11,6 @@ from mmengine.registry import init_default_scope
 from tqdm import tqdm
 
 from hyro_mmseg import InputError, Predictor
-from hyro_mmseg.checkpoints import ModelFile
 from hyro_mmseg.datasets import BENCHMARKS, OpenVocabDataset
 from hyro_mmseg.evaluation import OpenVocabIoUMetric
 
@@ -29,18 +28,19 @@ def measure(predictor: Predictor, dataset: OpenVocabDataset, lengths: list[int])
         metric.dataset_meta = dataset.metainfo
     model.extract_text(dataset.vocabulary)
     for index in tqdm(range(len(dataset)), unit='image', disable=None):
-        item = dataset[index]
+        pair = dataset.source.pairs[index]
+        truth = torch.from_numpy(dataset.source.coding.read(pair.mask).astype('int64'))[None]
         start = time.perf_counter()
-        (image,) = model.data_preprocessor({'inputs': [item['inputs']]})['inputs']
-        features = model.extract_feat(model.protocol.views(image))
+        encoded = predictor.encode(pair.image)
         shared = time.perf_counter() - start
         for k, metric in metrics.items():
-            sample = item['data_samples']
-            sample.set_metainfo({'protocol': replace(model.protocol, shortlist=k)})
+            photo = replace(encoded, protocol=replace(encoded.protocol, shortlist=k))
             start = time.perf_counter()
-            model.label(features, sample)
+            labels = torch.from_numpy(predictor.predict(photo, dataset.vocabulary).labels)[None]
             seconds[k] += (shared + time.perf_counter() - start) / len(dataset)
-            metric.process(None, [sample.to_dict()])
+            metric.process(
+                None, [{'pred_sem_seg': {'data': labels}, 'gt_sem_seg': {'data': truth}}]
+            )
     return {k: (seconds[k], m.compute_metrics(m.results)['mIoU']) for k, m in metrics.items()}
 
 
@@ -71,10 +71,7 @@ def main(argv: list[str] | None = None) -> None:
 
     init_default_scope('mmseg')
     predictor = Predictor(args.model, device='cpu')
-    pipeline = ModelFile.read(predictor.path).test_pipeline
-    datasets = {
-        n: OpenVocabDataset(n, 'val', args.data_root, pipeline=pipeline) for n in args.benchmarks
-    }
+    datasets = {n: OpenVocabDataset(n, 'val', args.data_root) for n in args.benchmarks}
     curves = {}
     for name, dataset in datasets.items():
         curves[BENCHMARKS[name].title] = curve = measure(predictor, dataset, args.lengths)

@@ -1,3 +1,4 @@
+import io
 import pickle
 
 import numpy as np
@@ -11,7 +12,7 @@ from tests.helpers import noise_photo
 WORDS = ['cat', 'dog', 'sky', 'wall']
 PHOTO = noise_photo()
 
-pytestmark = pytest.mark.filterwarnings('ignore:Far from every word')
+pytestmark = pytest.mark.filterwarnings('ignore:Far from every word', 'ignore:With one class')
 
 
 @pytest.fixture(scope='module')
@@ -45,6 +46,12 @@ def test_every_form_of_a_photo_gives_the_same(predictor, tmp_path):
         PHOTO.astype(np.uint16) * 257,
         PHOTO.astype(np.int64),
         np.asfortranarray(PHOTO),
+        (tmp_path / 'turned.png').read_bytes(),
+        io.BytesIO((tmp_path / 'a.png').read_bytes()),
+        torch.from_numpy(PHOTO).permute(2, 0, 1),
+        torch.from_numpy(PHOTO).permute(2, 0, 1)[None] / 255,
+        torch.from_numpy(PHOTO),
+        predictor.encode(PHOTO),
     ):
         np.testing.assert_array_equal(predictor(form, WORDS, True).scores, expected)
     grey = picture.convert('L')
@@ -61,7 +68,8 @@ def test_every_form_of_a_photo_gives_the_same(predictor, tmp_path):
         (PHOTO.astype(float), 'float from 0 to 1'),
         (np.full((4, 4), np.nan), 'float from 0 to 1'),
         (np.broadcast_to(np.uint8(0), (50_000, 50_000)), 'the limit is'),
-        (torch.zeros(4, 4, 3), 'not Tensor'),
+        (7, 'not int'),
+        (b'no picture', 'cannot be read as a picture'),
         ('absent.jpg', r'absent\.jpg'),
     ],
 )

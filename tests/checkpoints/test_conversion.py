@@ -7,6 +7,8 @@ from hyro_mmseg import InputError
 from hyro_mmseg.checkpoints import convert
 from tests.parity.released import blank_state
 
+pytestmark = pytest.mark.slow
+
 HEAD = 'sem_seg_head.predictor.transformer.head.weight'
 KEY = 'sem_seg_head.predictor.clip_model.transformer.resblocks.0.attn.k_proj_weight'
 

@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -174,3 +175,15 @@ def test_a_config_cannot_change_a_files_adapters(tmp_path, data_root, capsys, so
     _, path = exported(tmp_path, tiny_config(source))
     assert main(['train', tiny_run(tmp_path, data_root, ADAPTER), '--start-from', path]) == 1
     assert f'model.safetensors has {message}' in capsys.readouterr().err
+
+
+def test_local_base_weights_are_named_without_an_absolute_path(tmp_path):
+    (folder := tmp_path / 'mine').mkdir()
+    config = tiny_config()
+    config.model.backbone.pretrained = clip_file(folder / 'clip.safetensors')
+    model, path = exported(folder, config)
+    assert str(tmp_path).encode() not in Path(path).read_bytes()
+    alone = shutil.copy(path, tmp_path)
+    assert_close(reloaded(alone).state_dict(), model.state_dict())
+    shared = folder.rename(tmp_path / 'theirs') / 'model.safetensors'
+    assert_close(reloaded(shared).state_dict(), model.state_dict())

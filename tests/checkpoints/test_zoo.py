@@ -15,6 +15,8 @@ from hyro_mmseg.cli import main
 from tests.helpers import log_of
 from tests.parity.released import blank_state
 
+pytestmark = pytest.mark.slow
+
 FILES = {
     '/tmhoanggg/HyRo/resolve/main/model_base.pth': 'hyro_vit-b16',
     '/spaces/hamacojr/CAT-Seg-weights/resolve/main/model_base.pth': 'catseg_vit-b16',

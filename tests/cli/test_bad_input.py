@@ -12,14 +12,16 @@ from pathlib import Path
 
 import pytest
 import torch
-from mmengine.runner import CheckpointLoader
 from PIL import Image
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from hyro_mmseg import InputError, Predictor
+from hyro_mmseg.engine.loading import read_checkpoint
 from tests.helpers import ROOT, tiny_model
 from tests.processes import random_run, run_forked, write_own_data
+
+pytestmark = pytest.mark.slow
 
 MODEL = ROOT / 'tests/checkpoints/data/version1.safetensors'
 
@@ -178,10 +180,10 @@ def test_a_checkpoint_at_a_url_runs_no_code_either(tmp_path, monkeypatch):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         url = f'http://127.0.0.1:{server.server_port}'
         try:
-            assert CheckpointLoader.load_checkpoint(f'{url}/good.pth') == {'x': 1}
+            assert read_checkpoint(f'{url}/good.pth') == {'x': 1}
             for name, message in (('bad', r'bad\.pth was refused'), ('none', 'Could not download')):
                 with pytest.raises(InputError, match=message):
-                    CheckpointLoader.load_checkpoint(f'{url}/{name}.pth')
+                    read_checkpoint(f'{url}/{name}.pth')
         finally:
             server.shutdown()
     assert not (tmp_path / 'trace').exists()

@@ -3,9 +3,13 @@
 import re
 import runpy
 
+import pytest
+
 from hyro_mmseg.apis.benchmark import Benchmark
 from hyro_mmseg.cli import main
 from tests.helpers import ADAPTER, ROOT, tiny_run
+
+pytestmark = pytest.mark.slow
 
 
 def test_every_row_is_printed_beside_its_baseline(tmp_path, capsys, monkeypatch):

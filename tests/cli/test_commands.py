@@ -16,6 +16,8 @@ from hyro_mmseg.compat.checkpoint_loading import load_from_local
 from hyro_mmseg.datasets.files import read_image
 from tests.helpers import ADAPTER, MAIN, log_of, read_ids, run_process, tiny_run, write_data_root
 
+pytestmark = pytest.mark.slow
+
 FROZEN_HEAD = 'hyro-frozen-head_vit-b16_coco-stuff'
 
 

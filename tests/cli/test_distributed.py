@@ -11,6 +11,8 @@ from hyro_mmseg.cli import main
 from hyro_mmseg.engine import TotalBatchTrainLoop
 from tests.helpers import ADAPTER, run_process, tiny_run
 
+pytestmark = pytest.mark.slow
+
 
 def launch(script, *arguments):
     with socket.socket() as probe:

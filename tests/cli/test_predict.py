@@ -1,11 +1,15 @@
+import errno
 import json
+import re
 import shutil
+from unittest import mock
 
 import numpy as np
 import pytest
 from mmseg.apis import MMSegInferencer, inference_model, init_model
 from PIL import Image
 
+import hyro_command
 from hyro_mmseg import Predictor, Vocabulary
 from hyro_mmseg.checkpoints import ModelFile
 from hyro_mmseg.cli import main
@@ -142,3 +146,48 @@ def test_ids_above_255_are_saved(photos, starter, tmp_path):
     expected = Predictor()('a.png', names).labels
     saved = read_ids(tmp_path / 'out' / 'a.labels.png')
     assert saved.dtype == np.uint16 and np.array_equal(saved, expected)
+
+
+def test_the_flags_are_the_predictors_options(photos, tmp_path):
+    Image.fromarray(noise_photo(60, 80)).save('a.png')
+    flags = ['--refine', '--tile', '40', '--threshold', '0.1', '--opacity', '0']
+    assert predict('a.png', *flags) == 0
+    expected = Predictor()('a.png', ['cat', 'dog', 'sky'], refine=True, tile=40, threshold=0.1)
+    np.testing.assert_array_equal(read_ids(tmp_path / 'out' / 'a.labels.png'), expected.labels)
+    np.testing.assert_array_equal(read_ids('out/a.overlay.png')[:60, :80], expected.image)
+
+
+def test_a_full_disk_stops_the_run_and_the_next_one_skips_what_is_done(photos, capsys):
+    photos('x/a.jpg', 'x/b.jpg', 'x/c.jpg')
+    save = Image.Image.save
+
+    def save_until_b(picture, path, **options):
+        if 'b.overlay' in str(path):
+            raise OSError(errno.ENOSPC, 'No space left on device')
+        save(picture, path, **options)
+
+    with mock.patch.object(Image.Image, 'save', save_until_b):
+        assert predict('x') == 1
+    assert 'Stopped with 1 of 3 photos done' in capsys.readouterr().err
+    assert predict('x', '--skip-done') == 0
+    assert 'Labelled 2 photos and kept 1' in capsys.readouterr().out
+    assert predict('x', '--skip-done', classes=['wall', 'tree']) == 0
+    assert 'Labelled 3 photos,' in capsys.readouterr().out
+
+
+def test_a_photo_too_large_for_the_memory_is_named_and_skipped(photos, tmp_path, capsys):
+    photos('x/a.jpg', 'x/b.jpg')
+    full = RuntimeError("DefaultCPUAllocator: can't allocate memory")
+    with mock.patch('hyro_mmseg.apis.predictor.to_pixels', side_effect=[full, noise_photo()]):
+        assert predict('x') == 1
+    assert 'a.jpg is too large for the memory' in capsys.readouterr().err
+    assert list(heights(tmp_path / 'out')) == ['b']
+
+
+def test_the_version_and_ctrl_c_during_the_import(capsys):
+    with pytest.raises(SystemExit, match='0'):
+        hyro_command.main(['--version'])
+    assert re.fullmatch(r'hyro \d+\.\d+.*\n', capsys.readouterr().out)
+    with mock.patch('builtins.__import__', side_effect=KeyboardInterrupt):
+        status = hyro_command.main([])
+    assert (status, capsys.readouterr().err) == (130, 'Interrupted.\n')

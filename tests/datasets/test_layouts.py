@@ -226,3 +226,12 @@ def test_panoptic_segments_become_classes(tmp_path):
     Image.fromarray(colours + 1).save(masks / 'a.png')
     with pytest.raises(InputError, match=r'a\.png has the segment .*\.json does not list'):
         source.coding.read(masks / 'a.png')
+
+
+def test_a847_ignores_exif_and_resizes_a_label_map_to_its_photo(tmp_path):
+    mask = write(tmp_path, 'ade847', 'official', np.array([[0, 1, 2]]))
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.new('RGB', (6, 2)).save(mask.with_name('a.jpg'), exif=exif)
+    item = OpenVocabDataset('ade847', data_root=tmp_path, pipeline=PIPELINE)[0]
+    assert item['data_samples'].gt_sem_seg.data[0].tolist() == [[0, 0, 1, 1, 2, 2]] * 2

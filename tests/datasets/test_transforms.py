@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from mmengine.dataset import Compose
@@ -84,3 +86,33 @@ def test_fixed_augmentations_repeat():
     np.random.seed(0)
     versions = {augment({'img': image, 'img_path': 'a.jpg'})['img'].tobytes() for _ in range(40)}
     assert len(versions) == 3
+
+
+@pytest.mark.parametrize('white', [255, 4095])
+def test_few_bits_in_sixteen_are_stretched_with_a_notice(tmp_path, white):
+    Image.fromarray(np.rint(GREYS * (white / 255)).astype(np.uint16)).save(tmp_path / 'a.tif')
+    with pytest.warns(UserWarning, match=rf'a\.tif uses only .* {white} is taken as white'):
+        np.testing.assert_array_equal(read_image(tmp_path / 'a.tif')[..., 0], GREYS)
+
+
+def test_floats_just_over_one_are_highlights(tmp_path):
+    Image.fromarray(np.float32(np.where(GREYS == 255, 1.02, GREYS / 255))).save(tmp_path / 'a.tif')
+    np.testing.assert_array_equal(read_image(tmp_path / 'a.tif')[..., 0], GREYS)
+
+
+@pytest.mark.parametrize('ink', [0, 255])
+def test_ink_on_a_clear_background_stays_visible(tmp_path, ink):
+    Image.fromarray(np.dstack([np.full_like(GREYS, ink)] * 3 + [GREYS])).save(tmp_path / 'a.png')
+    np.testing.assert_array_equal(read_image(tmp_path / 'a.png')[..., 0], GREYS if ink else ~GREYS)
+
+
+def test_an_animation_gives_its_first_frame_with_a_notice(tmp_path):
+    first, second = map(Image.fromarray, (GREYS, ~GREYS))
+    first.save(tmp_path / 'a.gif', save_all=True, append_images=[second])
+    with pytest.warns(UserWarning, match='several frames'):
+        np.testing.assert_array_equal(read_image(tmp_path / 'a.gif')[..., 0], GREYS)
+
+
+def test_a_phones_heic_is_read():
+    pixels = read_image(Path(__file__).parent / 'data' / 'greys.heic')
+    np.testing.assert_allclose(pixels[4, 4::8, 0], [0, 60, 255], atol=4)

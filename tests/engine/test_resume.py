@@ -18,6 +18,8 @@ from hyro_mmseg.engine.resuming import find_resume_point
 from tests.helpers import log_of
 from tests.processes import mishap, random_run, run_forked, run_pair, weights_of
 
+pytestmark = pytest.mark.slow
+
 STEPS = 16
 
 

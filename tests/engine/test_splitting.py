@@ -10,6 +10,8 @@ from torch.testing import assert_close
 from tests.helpers import ADAPTER, MAIN, run_process
 from tests.processes import random_run, run_forked, run_pair, weights_of
 
+pytestmark = pytest.mark.slow
+
 FROZEN_HEAD = 'hyro-frozen-head_vit-b16_coco-stuff'
 NAMES = [
     MAIN,

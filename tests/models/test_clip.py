@@ -1,5 +1,5 @@
-import socket
 import warnings
+from unittest import mock
 
 import huggingface_hub
 import open_clip
@@ -8,7 +8,8 @@ import torch
 from safetensors.torch import save_file
 from torch.testing import assert_close
 
-from hyro_mmseg import CLIPBackbone, InputError, hub
+from hyro_mmseg import CLIPBackbone, InputError
+from hyro_mmseg.models.backbones import clip
 from tests.helpers import TINY_CLIP, perturb
 
 PROMPTS = ['a cat', 'A photo of a {curly} 猫 in the scene']
@@ -129,20 +130,13 @@ def test_a_tag_loads_from_the_hubs_cache(tmp_path, monkeypatch):
     assert_close(outputs(build(pretrained='openai')), outputs(build(seed=5)), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize('listening', [False, True], ids=['refused', 'silent'])
-def test_a_failed_download_says_how_to_name_a_file(tmp_path, monkeypatch, listening):
-    with socket.socket() as server:
-        server.bind(('127.0.0.1', 0))
-        if listening:
-            server.listen()
-        url = f'http://127.0.0.1:{server.getsockname()[1]}/weights'
-        monkeypatch.setattr(huggingface_hub, 'hf_hub_url', lambda *_, **__: url)
-        monkeypatch.setattr(huggingface_hub.constants, 'HF_HUB_OFFLINE', False)
-        monkeypatch.setattr(huggingface_hub.constants, 'HF_HUB_CACHE', str(tmp_path))
-        monkeypatch.setattr(hub, '_TIMEOUT_SECONDS', 0.2)
-        cause = 'timed out' if listening else 'refused'
-        with pytest.raises(InputError, match=f'Could not download.*{cause}.*backbone.pretrained=/'):
-            build(pretrained='openai')
+def test_a_tag_brings_its_own_normalisation(tmp_path):
+    save_file(build().clip.state_dict(), tmp_path / 'clip.safetensors')
+    with mock.patch.object(clip, 'find_weights', return_value=tmp_path / 'clip.safetensors'):
+        assert build(pretrained='openai').mean == CLIPBackbone.mean
+        laion = build(model_name='ViT-L-14', pretrained='laion2b_s32b_b82k')
+    assert laion.mean == laion.std == (127.5,) * 3
+    assert build(**laion.without_weights).std == laion.std
 
 
 @ADAPTERS

@@ -99,8 +99,8 @@ def test_bad_settings():
         build()(*inputs(grid=(6, 8)))
     with pytest.raises(InputError, match='need 2 entries'):
         build(up_channels=(8,))
-    with pytest.raises(InputError, match='SoftmaxLoss or SigmoidLoss'):
-        build(loss_decode=dict(type='CrossEntropyLoss', avg_non_ignore=True))
+    with pytest.raises(InputError, match=r'takes no class_weight.*class_balance'):
+        build(loss_decode=dict(type='SoftmaxLoss', class_weight=[1, 2]))
 
 
 def test_the_folded_stage_is_the_two_convolutions_borders_included():

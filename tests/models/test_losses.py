@@ -3,8 +3,9 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from hyro_mmseg import IGNORE_INDEX
+from hyro_mmseg import IGNORE_INDEX, InputError
 from hyro_mmseg.models.losses import SigmoidLoss, SoftmaxLoss, pixel_losses
+from hyro_mmseg.models.losses.mmseg_losses import build_loss
 
 
 def softmax_reference(logits, labels):
@@ -55,3 +56,20 @@ def test_label_size_takes_the_centre_of_each_cell(loss, reference):
     assert_close(
         loss(label_size=4)(logits, labels), reference(logits, labels[:, 1::3, 1::3]).mean()
     )
+
+
+def test_mmsegs_losses_see_only_labelled_pixels_and_every_class():
+    logits, labels = torch.randn(1, 300, 4, 4), torch.tensor([[[0, 255, 299, IGNORE_INDEX]] * 4])
+    weights = torch.rand(300)
+    entropy = dict(type='CrossEntropyLoss', class_weight=weights.tolist(), avg_non_ignore=True)
+    dice = dict(type='DiceLoss', use_sigmoid=False, naive_dice=True, eps=0, loss_weight=3)
+    kept, truth = logits[..., :3], labels[..., :3]
+    overlap = kept.softmax(1).gather(1, truth[:, None]).mean()
+    loss = build_loss([entropy, dice])
+    assert_close(
+        loss(logits, labels, None), F.cross_entropy(kept, truth, weights) + 3 * (1 - overlap)
+    )
+    assert loss.activation == 'softmax'
+    assert loss(logits, torch.full_like(labels, IGNORE_INDEX), None) == 0
+    with pytest.raises(InputError, match='300 entries, and the head is asked for 8'):
+        loss(logits[:, :8], labels, None)

@@ -200,9 +200,11 @@ def test_adapters_are_required_but_base_weights_are_not():
     [
         (MAIN, dict(vocabulary='cat'), "'cat' is not a benchmark"),
         (MAIN, dict(template='A photo'), 'has no {}'),
+        (MAIN, dict(auxiliary_head=dict(type='FCNHead')), 'Use CATSegHead or CosineHead'),
         (MAIN, dict(frozen=['head']), 'no such part'),
         (MAIN, dict(train_cfg=dict(absent=3)), "no setting 'absent'"),
-        (MAIN, dict(test_cfg=dict(stride=3)), "no setting 'stride'"),
+        (MAIN, dict(test_cfg=dict(strides=3)), "no setting 'strides'"),
+        (MAIN, dict(test_cfg=dict(stride=3)), "need mode='slide'"),
         (ADAPTER, dict(train_cfg=dict(feature_cache_gb=1)), 'without trained adapters'),
     ],
 )

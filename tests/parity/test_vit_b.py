@@ -17,6 +17,8 @@ from tests.helpers import sample_of
 from tests.parity import seeded
 from tests.parity.released import DATA, converted_model
 
+pytestmark = pytest.mark.slow
+
 CLASSES = Vocabulary.from_names(['wall', 'sky', 'person', 'potted plant', 'traffic light'])
 
 hyro_only = pytest.mark.parametrize('case', ['hyro'], indirect=True)

@@ -1,11 +1,14 @@
 """CAT-Seg ViT-L/14, converted, against the output of the authors' own code."""
 
 import numpy as np
+import pytest
 from mmseg.apis import inference_model
 
 from hyro_mmseg import Vocabulary
 from tests.parity import seeded
 from tests.parity.released import DATA, converted_model
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_whole_protocol(tmp_path):

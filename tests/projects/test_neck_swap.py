@@ -18,6 +18,8 @@ from hyro_mmseg import HyRoNeck
 from hyro_mmseg.geometry import max_length
 from tests.helpers import ROOT
 
+pytestmark = pytest.mark.slow
+
 PATHS = sorted((ROOT / 'projects' / 'neck_swap' / 'configs').glob('*_hyro.py'))
 SIZE = (333, 500)
 

@@ -13,6 +13,17 @@ test_pipeline = [
     dict(type='LoadLabels'),  # after the resize: scores are taken at the original size
     dict(type='PackOpenVocabInputs'),
 ]
+# For --tta of MMSeg's test.py. The test protocol fixes the scale, so only mirroring adds a view.
+tta_pipeline = [
+    *test_pipeline[:2],
+    dict(
+        type='TestTimeAug',
+        transforms=[
+            [dict(type='RandomFlip', prob=0.0), dict(type='RandomFlip', prob=1.0)],
+            [dict(type='LoadLabels')],
+            [dict(type='PackOpenVocabInputs')],
+        ]),
+]
 
 train_dataloader = dict(
     batch_size=4,  # of all processes together

@@ -8,14 +8,13 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from matplotlib.figure import Figure
-from mmengine.dataset import Compose
-from mmengine.registry import DefaultScope
 from torch import Tensor
 
 from hyro_mmseg.apis.analysis import plots, switches
 from hyro_mmseg.apis.analysis.attention import attention_maps
 from hyro_mmseg.apis.analysis.radii import AFTER_ROTATION, AFTER_SCALING, BEFORE, Radii
 from hyro_mmseg.apis.photos import Photo, to_pixels
+from hyro_mmseg.apis.preparing import ImagePreparer
 from hyro_mmseg.models import OpenVocabSegmentor
 from hyro_mmseg.models.decode_heads.base import cost_volume
 from hyro_mmseg.models.necks.measures import transforms_of
@@ -42,8 +41,7 @@ class Analysis:
     ) -> None:
         self.model, self.vocabulary = model.eval(), vocabulary or model.vocabulary
         self.photos = 0
-        with DefaultScope.overwrite_default_scope('mmseg'):
-            self._prepare = Compose(pipeline[1:])  # The first step reads a file.
+        self._prepare = ImagePreparer(model, pipeline)
         self._groups = {t: name for name, group in transforms_of(model).items() for t in group}
         self._radii: dict[str, Radii] = defaultdict(Radii)
         self._angles: dict[str, dict[str, list[Tensor]]] = defaultdict(lambda: defaultdict(list))
@@ -61,7 +59,8 @@ class Analysis:
     def add(self, photo: Photo) -> dict[str, Figure]:
         """Take in a photo, and return its own plots: ``costs`` and ``attention``."""
         pixels = to_pixels(photo)
-        view, text = self._view_of(pixels), self._texts[self._last]
+        view = self.model.protocol.views(self._prepare(pixels))[:1]
+        text = self._texts[self._last]
         costs = {}
         for step, switch in self._earlier.items():
             with switch():
@@ -97,12 +96,6 @@ class Analysis:
                 for kind, steps in self._joined_angles().items()
             },
         }
-
-    def _view_of(self, pixels: np.ndarray) -> Tensor:
-        size, bgr = pixels.shape[:2], np.ascontiguousarray(pixels[..., ::-1])
-        packed = self._prepare({'img': bgr, 'img_shape': size, 'ori_shape': size})
-        batch = self.model.data_preprocessor({key: [value] for key, value in packed.items()})
-        return self.model.protocol.views(batch['inputs'][0])[:1]
 
     def _add_radii(self, calls: Sequence[switches.Call], side: str) -> None:
         for transform, before, after in calls:

@@ -24,8 +24,10 @@ class FrozenBackbone(BaseModule, ABC):
     Attributes:
         mean, std: The RGB normalisation that the image tower was trained with, for 0..255.
         image_size: Side of the square that the image tower sees.
+        grid_size: Side of the grid of patches that it then gives.
         source: Where the weights came from, for the log.
         aligned: Whether the towers were trained together, and so agree on words that we never show.
+        multilingual: Whether the text tower reads scripts other than Latin.
         has_class_token: Whether the image tower's first token stands for the whole image.
         weight_sources: The arguments that name the base weights, each with its hub name or path.
             If there are none, checkpoints and model files hold the base weights.
@@ -35,8 +37,10 @@ class FrozenBackbone(BaseModule, ABC):
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
     image_size: int
+    grid_size: int
     source: str
     aligned = True
+    multilingual = False
     has_class_token = True
     weight_sources: Mapping[str, str] = MappingProxyType({})
     without_weights: Mapping[str, object] = MappingProxyType({})

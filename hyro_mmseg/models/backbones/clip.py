@@ -7,6 +7,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Literal
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from mmseg.registry import MODELS
@@ -42,11 +43,13 @@ class CLIPBackbone(FrozenBackbone):
         activation: Needed only for a local file whose ``model_name`` does not say ``quickgelu``.
         architecture: Entries that replace those of open_clip's config, to make a smaller CLIP.
         seed: Of the random weights.
+        image_mean, image_std: The normalisation of RGB from 0 to 1. By default that of the tag, and
+            OpenAI's for a local file.
     """
 
     mean = (122.7709383, 116.7460125, 104.09373615)
     std = (68.5005327, 66.6321579, 70.3231630)
-    without_weights = MappingProxyType({'pretrained': None})
+    without_weights: Mapping[str, object] = MappingProxyType({'pretrained': None})
 
     def __init__(
         self,
@@ -59,6 +62,8 @@ class CLIPBackbone(FrozenBackbone):
         activation: Literal['gelu', 'quick_gelu'] | None = None,
         architecture: Mapping | None = None,
         seed: int = 0,
+        image_mean: Sequence[float] | None = None,
+        image_std: Sequence[float] | None = None,
     ) -> None:
         import open_clip
 
@@ -75,6 +80,14 @@ class CLIPBackbone(FrozenBackbone):
                 raise InputError(f"{path} does not hold open_clip's {model_name}: {mismatch}.")
             self.clip.load_state_dict(weights)
             self.weight_sources = {'pretrained': str(pretrained)}
+
+        tag = open_clip.get_pretrained_cfg(model_name, str(pretrained))
+        for name, given in (('mean', image_mean), ('std', image_std)):
+            values = given or tag.get(name)
+            # The class has OpenAI's values as the authors rounded them, which parity needs.
+            if values and not np.allclose(np.multiply(values, 255), getattr(self, name)):
+                setattr(self, name, tuple(255 * value for value in values))
+                self.without_weights = {**self.without_weights, f'image_{name}': list(values)}
 
         origin = path or f'RANDOM weights (pretrained=None, seed {seed})'
         self.source = f'{model_name}, {"Quick" * config["quick_gelu"]}GELU, from {origin}'

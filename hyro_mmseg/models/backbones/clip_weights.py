@@ -21,6 +21,8 @@ _REMEDY = (
     '(or .bin, .pt). hyro_siglip2-b16_coco-stuff.py is the main config on SigLIP 2 instead.'
 )
 
+_HUB_FILES = ('open_clip_model.safetensors', 'open_clip_pytorch_model.bin')
+
 # OpenAI's files hold three settings among the weights.
 _NOT_WEIGHTS = ('input_resolution', 'context_length', 'vocab_size')
 
@@ -32,7 +34,7 @@ def find_weights(model_name: str, pretrained: str) -> Path:
     tag = open_clip.get_pretrained_cfg(model_name, pretrained)
     if repo_and_file := tag.get('hf_hub'):
         repo, _, filename = repo_and_file.rpartition('/')
-        return fetch(repo, filename or 'open_clip_model.safetensors', _REMEDY)
+        return fetch(repo, filename or _HUB_FILES, _REMEDY)
     path = Path(pretrained).expanduser()
     if not path.is_file():
         tags = ', '.join(open_clip.list_pretrained_tags_by_model(model_name))

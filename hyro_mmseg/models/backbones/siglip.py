@@ -74,6 +74,7 @@ class SigLIPBackbone(FrozenBackbone):
             )
         self.image_tower, self.text_tower = model.vision_model, model.text_model
         self.tokenizer = load_tokenizer(pretrained, 'pretrained')
+        self.multilingual = self.tokenizer.unk_token_id not in self.tokenizer.encode('고양이 кошка')
         self._text_cache = TextCache(self.text_tower)
         vision = model.config.vision_config
         self._view_size, self._view_grid = vision.image_size, vision.image_size // vision.patch_size

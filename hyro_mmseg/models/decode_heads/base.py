@@ -6,11 +6,9 @@ from collections.abc import Mapping, Sequence
 import torch
 import torch.nn.functional as F
 from mmengine.model import BaseModule
-from mmseg.registry import MODELS
 from torch import Tensor
 
-from hyro_mmseg.errors import InputError
-from hyro_mmseg.models.losses import PixelLoss
+from hyro_mmseg.models.losses.mmseg_losses import build_loss
 
 
 def cost_volume(dense: Tensor, text: Tensor) -> Tensor:
@@ -27,10 +25,7 @@ class OpenVocabHead(BaseModule, ABC):
 
     def __init__(self, loss_decode: Mapping | None = None, init_cfg: dict | None = None) -> None:
         super().__init__(init_cfg)
-        self.loss_decode: PixelLoss = MODELS.build(loss_decode or {'type': 'SoftmaxLoss'})
-        if not isinstance(self.loss_decode, PixelLoss):
-            name = type(self.loss_decode).__name__
-            raise InputError(f'loss_decode must be SoftmaxLoss or SigmoidLoss, not {name}.')
+        self.loss_decode = build_loss(loss_decode or {'type': 'SoftmaxLoss'})
 
     @abstractmethod
     def forward(self, features: Sequence[Tensor], text: Tensor) -> Tensor:

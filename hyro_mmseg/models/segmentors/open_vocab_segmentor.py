@@ -1,11 +1,10 @@
 """The segmentor: where backbone, necks and head meet."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import fields, replace
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import torch
-from mmengine.structures import PixelData
 from mmseg.models.segmentors import BaseSegmentor
 from mmseg.registry import MODELS
 from mmseg.structures import SegDataSample
@@ -14,15 +13,33 @@ from torch.nn.utils import parametrize
 
 from hyro_mmseg.errors import InputError
 from hyro_mmseg.models.segmentors.caches import FeatureCache, OutputCache
+from hyro_mmseg.models.segmentors.inference import label_photo
+from hyro_mmseg.models.segmentors.labelling import ScoreMaps, label_pixels
 from hyro_mmseg.models.segmentors.objective import Objective
 from hyro_mmseg.models.segmentors.protocol import Protocol
+from hyro_mmseg.models.segmentors.samples import put_result, without_padding
+from hyro_mmseg.models.segmentors.settings import (
+    build_head,
+    checked_templates,
+    known_settings,
+    preprocessor_config,
+)
 from hyro_mmseg.models.segmentors.shortlist import shortlist
 from hyro_mmseg.models.segmentors.targets import Target
-from hyro_mmseg.models.weights import BASE_DIGEST, describe_mismatch, digest_of
+from hyro_mmseg.models.segmentors.tiles import Tile
+from hyro_mmseg.models.segmentors.zero_shot import ZeroShotBlend
+from hyro_mmseg.models.weights import check_and_complete
 from hyro_mmseg.vocabulary import IGNORE_INDEX, Vocabulary
 
 _TEXT_CACHE_BYTES = 2**27
 _PARTS = ('backbone', 'neck', 'text_neck', 'decode_head', 'auxiliary_head')
+
+
+class Features(NamedTuple):
+    """The views of one image, encoded: the necked ``levels``, and the backbone's own ``dense``."""
+
+    levels: Sequence[Tensor]
+    dense: Tensor
 
 
 @MODELS.register_module()
@@ -33,15 +50,24 @@ class OpenVocabSegmentor(BaseSegmentor):
         backbone, decode_head: Configs of a ``FrozenBackbone`` and an ``OpenVocabHead``.
         neck, text_neck: Configs of necks for the image levels and for the text embeddings.
         auxiliary_head: Config of a head that only adds a loss, always over all classes.
-        vocabulary: For samples that bring none, in any form that ``Vocabulary.of`` reads.
+        vocabulary: For samples that bring none, in any form that ``Vocabulary.of`` reads. In
+            a runner, their data set's classes take its place.
         template: The sentence that a prompt is put into, at ``{}``. Of several, the embeddings
             are averaged.
         frozen: Names of the parts above that are not to be trained.
-        ignore_index: The label of an ignored pixel. MMSeg's own data sets use 255.
+        ignore_index: The label of an ignored pixel. A data set of MMSeg's brings its own.
         train_cfg, test_cfg: The fields of :class:`Objective` and of :class:`Protocol`.
         data_preprocessor: Changes to the default, which normalises as the backbone needs.
         pretrained: Only ``None``, which MMSeg's ``init_model`` passes.
+        prompts: Better prompts for some of a data set's classes, by name.
+        zero_shot: The arguments of :class:`ZeroShotBlend`, for a model that has one.
+
+    Attributes:
+        dataset_ignore_index: The ``ignore_index`` of samples that bring no vocabulary.
+        returns_logits: :meth:`predict` gives ``seg_logits`` as MMSeg's TTA needs them.
     """
+
+    out_channels = 2  # MMSeg's TTA only asks whether there is more than one.
 
     def __init__(
         self,
@@ -50,7 +76,7 @@ class OpenVocabSegmentor(BaseSegmentor):
         neck: Mapping | None = None,
         text_neck: Mapping | None = None,
         auxiliary_head: Mapping | None = None,
-        vocabulary: Vocabulary | str | Sequence[str] | Mapping = 'coco-stuff',
+        vocabulary: Vocabulary | str | Sequence[str] | Mapping | None = 'coco-stuff',
         template: str | Sequence[str] = 'A photo of a {} in the scene',
         frozen: Sequence[str] = (),
         ignore_index: int = IGNORE_INDEX,
@@ -59,19 +85,27 @@ class OpenVocabSegmentor(BaseSegmentor):
         data_preprocessor: Mapping | None = None,
         pretrained: None = None,
         init_cfg: dict | None = None,
+        prompts: Mapping[str, str | Sequence[str]] | None = None,
+        zero_shot: Mapping | None = None,
     ) -> None:
         if pretrained is not None:
             raise InputError('Name base weights in model.backbone, and trained ones in load_from.')
-        _checked_templates(template)
+        checked_templates(template)
         towers = MODELS.build(backbone)
-        super().__init__(_preprocessor(towers, ignore_index, data_preprocessor or {}), init_cfg)
+        super().__init__(
+            preprocessor_config(towers, ignore_index, data_preprocessor or {}), init_cfg
+        )
         self.backbone = towers
         self.neck = MODELS.build(neck) if neck else None
         self.text_neck = MODELS.build(text_neck) if text_neck else None
-        self.decode_head = MODELS.build(decode_head)
-        self.auxiliary_head = MODELS.build(auxiliary_head) if auxiliary_head else None
-        self.vocabulary = vocabulary
-        self.template, self.ignore_index = template, ignore_index
+        self.decode_head = build_head(decode_head)
+        self.auxiliary_head = build_head(auxiliary_head) if auxiliary_head else None
+        self.zero_shot = ZeroShotBlend(**zero_shot) if zero_shot else None
+        self.vocabulary = 'coco-stuff' if vocabulary is None else vocabulary
+        self.template, self.prompts = template, dict(prompts or {})
+        self.ignore_index = ignore_index
+        self.dataset_ignore_index: int | None = None
+        self.returns_logits = False
 
         self._base_names = {n for n, p in towers.named_parameters() if not p.requires_grad}
 
@@ -81,7 +115,7 @@ class OpenVocabSegmentor(BaseSegmentor):
                 raise InputError(f'frozen names {name!r}, and this model has no such part.')
             getattr(self, name).requires_grad_(False)
 
-        self.objective = Objective(**_known('train_cfg', train_cfg, Objective))
+        self.objective = Objective(**known_settings('train_cfg', train_cfg, Objective))
         if self.objective.top_prompts and self.decode_head.loss_decode.activation != 'softmax':
             raise InputError('train_cfg.top_prompts needs SoftmaxLoss.')
         self._text_cache = OutputCache(towers, _TEXT_CACHE_BYTES)
@@ -94,7 +128,7 @@ class OpenVocabSegmentor(BaseSegmentor):
                 'train_cfg.feature_cache_gb needs a backbone without trained adapters.'
             )
 
-        test_cfg = _known('test_cfg', test_cfg, Protocol)
+        test_cfg = known_settings('test_cfg', test_cfg, Protocol)
         self.protocol = Protocol(
             **{'activation': self.decode_head.loss_decode.activation, **test_cfg}
         )
@@ -141,16 +175,47 @@ class OpenVocabSegmentor(BaseSegmentor):
         self, vocabulary: Vocabulary, template: str | Sequence[str] | None = None
     ) -> Tensor:
         """The necked embeddings ``(prompts, D)``, not normalised."""
-        templates = _checked_templates(template or self.template)
-        sentences = tuple(t.replace('{}', p) for t in templates for p in vocabulary.prompts)
+        text = self.embed_prompts(vocabulary.prompts, template)
+        return text if self.text_neck is None else self.text_neck((text,))[0]
+
+    def embed_prompts(
+        self, prompts: Sequence[str], template: str | Sequence[str] | None = None
+    ) -> Tensor:
+        """The text tower's own embeddings ``(prompts, D)``, averaged over the templates."""
+        templates = checked_templates(template or self.template)
+        sentences = tuple(t.replace('{}', prompt) for t in templates for prompt in prompts)
 
         def embed() -> tuple[Tensor]:
-            return (
-                self.backbone.encode_text(sentences).unflatten(0, (len(templates), -1)).mean(0),
-            )
+            each = self.backbone.encode_text(sentences).unflatten(0, (len(templates), -1))
+            return (each.mean(0),)
 
-        text = self._text_cache.get((len(templates), sentences), embed)
-        return text[0] if self.text_neck is None else self.text_neck(text)[0]
+        return self._text_cache.get((len(templates), sentences), embed)[0]
+
+    def encode(self, views: Tensor) -> Features:
+        """Encode the views of one image, normalised RGB ``(V, 3, H, W)``, for any vocabulary."""
+        if self.zero_shot is None:
+            levels = self.extract_feat(views)
+            return Features(levels, levels[-1])
+        levels = self.backbone(views)
+        return Features(levels if self.neck is None else self.neck(levels), levels[-1])
+
+    def score_maps(
+        self,
+        features: Features,
+        vocabulary: Vocabulary,
+        protocol: Protocol,
+        template: str | Sequence[str] | None = None,
+    ) -> Iterator[ScoreMaps]:
+        """Decode one image's features into a coarse map of scores for each prompt."""
+        text = self.extract_text(vocabulary, template)
+        asked = shortlist(features.levels[-1], text, vocabulary, protocol.shortlist)
+        logits = self.decode_head(features.levels, text[asked])
+        if self.zero_shot is not None:
+            prompts = vocabulary.prompts
+            familiarity = self.zero_shot.familiarity(prompts, self.embed_prompts(prompts))
+            own_text = self.embed_prompts(prompts, template)
+            logits = self.zero_shot(logits, features.dense, own_text[asked], familiarity[asked])
+        return protocol.score_maps(logits, [vocabulary.votes[prompt] for prompt in asked])
 
     def encode_decode(self, inputs: Tensor, vocabulary: Vocabulary | None = None) -> Tensor:
         """Logits ``(B, prompts, h, w)`` on the head's grid, each image seen as one view."""
@@ -158,6 +223,8 @@ class OpenVocabSegmentor(BaseSegmentor):
         return self.decode_head(self.extract_feat(inputs), text)
 
     def loss(self, inputs: Tensor, data_samples: Sequence[SegDataSample]) -> dict[str, Tensor]:
+        if self.zero_shot is not None:
+            self.zero_shot.embed_words(self.embed_prompts)
         features = self.extract_feat(inputs)
         vocabularies, targets = zip(*map(self._training_question, data_samples), strict=True)
         with parametrize.cached():
@@ -183,30 +250,18 @@ class OpenVocabSegmentor(BaseSegmentor):
 
         A sample may bring its own ``vocabulary``, ``template`` and ``protocol``.
         """
-        samples = list(data_samples or (SegDataSample() for _ in inputs))
-        for image, sample in zip(inputs, samples, strict=True):
-            _, right, _, bottom = sample.get('img_padding_size', (0, 0, 0, 0))
-            image = image[:, : image.shape[1] - bottom, : image.shape[2] - right]
-            if 'ori_shape' not in sample:
-                sample.set_metainfo({'ori_shape': tuple(image.shape[1:])})
-            views = sample.get('protocol', self.protocol).views(image)
-            self.label(self.extract_feat(views), sample)
-        return samples
+        samples = data_samples or [SegDataSample() for _ in inputs]
+        return [self._predict_one(*pair) for pair in zip(inputs, samples, strict=True)]
 
     @torch.no_grad()
     def label(self, features: Sequence[Tensor], sample: SegDataSample) -> SegDataSample:
-        """The rest of :meth:`predict`, from the features of one image's views."""
+        """Label a sample from the necked levels of its views, with no step that needs its image."""
         vocabulary, protocol = self._vocabulary_of(sample), sample.get('protocol', self.protocol)
-        text = self.extract_text(vocabulary, sample.get('template'))
-        asked = shortlist(features[-1], text, vocabulary, protocol.shortlist)
-        logits = self.decode_head(features, text[asked])
-        labels, scores = protocol.decide(logits, vocabulary, tuple(sample.ori_shape), asked)
-        if 'vocabulary' not in sample:
-            sample.set_metainfo({'vocabulary': vocabulary})
-        sample.pred_sem_seg = PixelData(data=labels[None])
-        if scores is not None:
-            sample.seg_logits = PixelData(data=scores)
-        return sample
+        maps = self.score_maps(
+            Features(features, features[-1]), vocabulary, protocol, sample.get('template')
+        )
+        result = label_pixels(maps, vocabulary, tuple(sample.ori_shape), protocol.keep_scores)
+        return put_result(sample, result, vocabulary)
 
     def test_step(self, data: dict) -> list[SegDataSample]:
         """Take a batch image by image, since MMSeg's preprocessor wants them all of one size."""
@@ -227,19 +282,9 @@ class OpenVocabSegmentor(BaseSegmentor):
         return self.encode_decode(inputs, *vocabularies)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        # MMEngine would only warn, and go on to score a model that is partly random.
-        given = {k.removeprefix(prefix): v for k, v in state_dict.items() if k.startswith(prefix)}
-        digest = given.pop(BASE_DIGEST, None)
-        state_dict.pop(prefix + BASE_DIGEST, None)
-        if mismatch := describe_mismatch(self.state_dict(), given, optional=self.base_weights):
-            raise InputError(f'The checkpoint does not fit the model in the config: {mismatch}.')
-        if digest is not None and digest != digest_of(self.base_weights.values()):
-            raise InputError(
-                f'The model was trained on other base weights than {self.backbone.source}. '
-                'Name the right ones in model.backbone with --cfg-options.'
-            )
-        for name, weight in self.base_weights.items():  # or MMEngine would list them as missing
-            state_dict.setdefault(prefix + name, weight)
+        check_and_complete(
+            state_dict, prefix, self.state_dict(), self.base_weights, self.backbone.source
+        )
         super()._load_from_state_dict(state_dict, prefix, *args)
 
     @property
@@ -247,43 +292,36 @@ class OpenVocabSegmentor(BaseSegmentor):
         return any(parameter.requires_grad for parameter in self.backbone.parameters())
 
     def _vocabulary_of(self, sample: SegDataSample) -> Vocabulary:
-        return Vocabulary.of(sample.get('vocabulary', self.vocabulary))
+        return Vocabulary.of(sample.get('vocabulary', self.vocabulary)).with_prompts(self.prompts)
+
+    def _predict_one(self, image: Tensor, sample: SegDataSample) -> SegDataSample:
+        image = without_padding(image, sample)
+        if 'ori_shape' not in sample:
+            sample.set_metainfo({'ori_shape': tuple(image.shape[1:])})
+        vocabulary, protocol = self._vocabulary_of(sample), sample.get('protocol', self.protocol)
+        if self.returns_logits:
+            protocol = replace(protocol, keep_scores=True)
+
+        def score_maps(tile: Tile) -> Iterator[ScoreMaps]:
+            features = self.encode(protocol.views(tile.of(image)))
+            return self.score_maps(features, vocabulary, protocol, sample.get('template'))
+
+        # Model files promise the same seg_logits in every release, and those are by prompt.
+        result = label_photo(
+            score_maps, image, vocabulary, protocol, tuple(sample.ori_shape), by_prompt=True
+        )
+        return put_result(sample, result, vocabulary, self.returns_logits)
 
     def _training_question(self, sample: SegDataSample) -> tuple[Vocabulary, Target]:
         """The vocabulary to embed for a training sample, and its target over that vocabulary."""
         vocabulary = self._vocabulary_of(sample)
-        target = Target.of(sample, vocabulary, self.ignore_index)
+        of_dataset = None if 'vocabulary' in sample else self.dataset_ignore_index
+        target = Target.of(
+            sample, vocabulary, self.ignore_index if of_dataset is None else of_dataset
+        )
         absent = self.objective.absent_classes
         if absent and self._tunes_backbone and self.auxiliary_head is None:
             # No cache serves a tower that is being trained, so embed only what the head will see.
             target = target.sample_classes(absent, sample.get('seed'))
             return vocabulary.subset(target.kept.nonzero()[:, 0].tolist()), target.as_whole()
         return vocabulary, target
-
-
-def _known(name: str, settings: Mapping | None, holder: type) -> dict:
-    """``settings``, unless one is not a field of the dataclass ``holder``."""
-    keys = [field.name for field in fields(holder)]
-    if unknown := sorted(set(settings or ()) - set(keys)):
-        raise InputError(f'model.{name} has no setting {unknown[0]!r}. It has {", ".join(keys)}.')
-    return dict(settings or {})
-
-
-def _checked_templates(template: str | Sequence[str]) -> tuple[str, ...]:
-    templates = (template,) if isinstance(template, str) else tuple(template)
-    for one in templates or ['']:
-        if '{}' not in one:
-            raise InputError(f'The template {one!r} has no {{}} for the class name.')
-    return templates
-
-
-def _preprocessor(backbone: Any, ignore_index: int, changes: Mapping) -> dict:
-    return {
-        'type': 'SegDataPreProcessor',
-        'mean': backbone.mean,
-        'std': backbone.std,
-        'bgr_to_rgb': True,
-        'size_divisor': None if changes.get('size') else 1,
-        'seg_pad_val': ignore_index,
-        **changes,
-    }

@@ -1,6 +1,5 @@
-"""How an image is cut into views for testing, and how their logits become labels."""
+"""How an image is cut into views for testing, and how their logits become scores."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -10,8 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hyro_mmseg.errors import InputError
-from hyro_mmseg.limits import check_score_count
 from hyro_mmseg.models.decode_heads.catseg_head import DROPPED_LOGIT
+from hyro_mmseg.models.segmentors.labelling import ScoreMaps, label_pixels
+from hyro_mmseg.models.segmentors.tiles import Tile, tiles_of
 from hyro_mmseg.vocabulary import Vocabulary
 
 _VALUES_AT_ONCE = 2**22  # on a CPU, to stay in its cache
@@ -23,6 +23,14 @@ def _resize(maps: Tensor, size: int | tuple[int, int]) -> Tensor:
     return F.interpolate(maps, size, mode='bilinear')
 
 
+def _pair(value: int | Sequence[int] | None, rule: str) -> tuple[int, int]:
+    sides = list(value) if isinstance(value, Sequence) else [value, value]
+    match sides:
+        case [int(height), int(width)] if min(height, width) > 0:
+            return height, width
+    raise InputError(f'{rule}, as one number or a height and width, not {value!r}.')
+
+
 @dataclass(frozen=True)
 class Protocol:
     """The segmentor's ``test_cfg``.
@@ -30,12 +38,16 @@ class Protocol:
     Attributes:
         mode: ``'five_views'`` is the published protocol: the four corner windows of the image
             squashed to a square canvas, and the whole image. ``'whole'`` is the last alone.
+            ``'slide'`` takes overlapping tiles at the image's own scale, each as one view.
         view_size, canvas_size: Sides of a view and of the canvas.
         activation: ``'sigmoid'`` or ``'softmax'``, taken before the views are averaged.
         flip: Also average with the mirror image of each view.
         keep_scores: Also return each class's scores, at the cost of ``4 K H W`` bytes.
         shortlist: Decode only this many classes of each image, the likeliest by their cost. It is
             faster, and changes the result.
+        crop_size, stride: Of the tiles, as a side or a height and width. By default they overlap
+            by a quarter.
+        refine: Move the boundaries onto the photo's own edges.
     """
 
     activation: str
@@ -45,10 +57,13 @@ class Protocol:
     flip: bool = False
     keep_scores: bool = False
     shortlist: int | None = None
+    crop_size: int | Sequence[int] | None = None
+    stride: int | Sequence[int] | None = None
+    refine: bool = False
 
     def __post_init__(self) -> None:
         for name, choices in (
-            ('mode', ('five_views', 'whole')),
+            ('mode', ('five_views', 'whole', 'slide')),
             ('activation', ('sigmoid', 'softmax')),
         ):
             if getattr(self, name) not in choices:
@@ -57,6 +72,14 @@ class Protocol:
                 )
         if self.shortlist is not None and not (type(self.shortlist) is int and self.shortlist > 0):
             raise InputError(f'test_cfg.shortlist is a count from 1, not {self.shortlist!r}.')
+        if self.mode == 'slide':
+            crop, stride = self._tiling
+            if not all(0 < step <= side for side, step in zip(crop, stride, strict=True)):
+                raise InputError(
+                    f'test_cfg.stride={self.stride} must be from 1 to crop_size={self.crop_size}.'
+                )
+        elif self.crop_size or self.stride:
+            raise InputError("test_cfg.crop_size and stride need mode='slide'.")
         if self._windows and not self.view_size <= self.canvas_size <= 2 * self.view_size:
             raise InputError(
                 f'Four windows of test_cfg.view_size={self.view_size} cannot cover '
@@ -67,9 +90,23 @@ class Protocol:
         views = f'the whole image at {self.view_size} px'
         if self._windows:
             views += f' and its four corners at {self.canvas_size} px'
-        views += ', each mirrored too' * self.flip
-        classes = f'; a shortlist of {self.shortlist} classes' * bool(self.shortlist)
-        return f'{self.mode}: {views}; {self.activation} scores{classes}'
+        if self.mode == 'slide':
+            views = f'tiles of {self.crop_size} px, each at {self.view_size} px'
+        if self.flip:
+            views += ', each mirrored too'
+        parts = [views, f'{self.activation} scores']
+        if self.shortlist:
+            parts.append(f'a shortlist of {self.shortlist} classes')
+        if self.refine:
+            parts.append('refined edges')
+        return f'{self.mode}: {"; ".join(parts)}'
+
+    @property
+    def _tiling(self) -> tuple[tuple[int, int], tuple[int, int]]:
+        crop = _pair(self.crop_size, "test_cfg.mode='slide' needs a crop_size in pixels")
+        usual = [side - side // 4 for side in crop]
+        stride = usual if self.stride is None else self.stride
+        return crop, _pair(stride, 'test_cfg.stride is in pixels')
 
     @property
     def _windows(self) -> list[tuple[slice, slice]]:
@@ -86,7 +123,18 @@ class Protocol:
             views += [view.flip(-1) for view in views]
         return torch.cat(views)
 
-    @torch.compiler.disable
+    def tiles(self, size: tuple[int, int]) -> list[Tile]:
+        """The parts of an image that are encoded apart: just the whole, unless it slides."""
+        return tiles_of(size, *self._tiling) if self.mode == 'slide' else [Tile(0, 0, *size)]
+
+    def score_maps(self, logits: Tensor, classes: Sequence[int]) -> Iterator[ScoreMaps]:
+        """Fuse the views' logits ``(V, prompts, h, w)`` into a map for each prompt.
+
+        ``classes`` has the class of each prompt. A few maps come at a time, the strongest first.
+        """
+        for prompts, maps in self._scores(logits):
+            yield ScoreMaps([classes[prompt] for prompt in prompts], maps)
+
     def decide(
         self,
         logits: Tensor,
@@ -96,27 +144,11 @@ class Protocol:
     ) -> tuple[Tensor, Tensor | None]:
         """Labels ``(H, W)``, and scores ``(K, H, W)`` if kept, from logits ``(V, prompts, h, w)``.
 
-        ``asked`` says which of the vocabulary's prompts those are; by default all. Only a running
-        best is held at full size. Of two equal prompts, the earlier wins.
+        ``asked`` says which of the vocabulary's prompts those are; by default all.
         """
-        if self.keep_scores:
-            check_score_count(len(vocabulary), *size)
         votes = vocabulary.votes if asked is None else [vocabulary.votes[i] for i in asked]
-        best = logits.new_full(size, -torch.inf, dtype=torch.float32)
-        labels = torch.zeros_like(best, dtype=torch.long)
-        scores = best.new_zeros(len(vocabulary), *size) if self.keep_scores else None
-        floor = -math.inf
-        for prompts, maps in self._scores(logits):
-            for prompt, score, peak in zip(prompts, maps, maps.amax((1, 2)).tolist(), strict=True):
-                if peak < floor and scores is None:
-                    continue  # Resizing raises no score, so this one would win nowhere.
-                score = _resize(score[None, None], size)[0, 0]
-                labels.masked_fill_(score > best, votes[prompt])
-                torch.maximum(best, score, out=best)
-                if scores is not None:
-                    scores[votes[prompt]].clamp_(min=score)
-            floor = best.min().item()
-        return labels, scores
+        result = label_pixels(self.score_maps(logits, votes), vocabulary, size, self.keep_scores)
+        return result.labels, result.scores
 
     def _scores(self, logits: Tensor) -> Iterator[tuple[list[int], Tensor]]:
         """A few prompts at a time and their fused scores, the strongest prompts first."""

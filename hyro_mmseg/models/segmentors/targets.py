@@ -31,7 +31,9 @@ class Target:
     def of(cls, sample: SegDataSample, vocabulary: Vocabulary, ignore_index: int) -> 'Target':
         """The target over the whole vocabulary."""
         labels = sample.gt_sem_seg.data
-        ignored = labels == ignore_index
+        ignored = (labels == ignore_index) | (labels == IGNORE_INDEX)
+        if ignore_index != IGNORE_INDEX and len(vocabulary) <= 255:
+            ignored |= labels == 255  # MMSeg's transforms pad with it, whatever a data set ignores.
         if len(stray := labels[~ignored & ((labels < 0) | (labels >= len(vocabulary)))]):
             raise InputError(
                 f'{sample.get("seg_map_path", "A label map")} has the id {int(stray[0])}, but '

@@ -1,0 +1,56 @@
+"""What every runner of an ``OpenVocabSegmentor`` gets, whichever config or tool built it.
+
+A config written for any MMSeg model then works without hooks to remember. A runner of any other
+model is left as it was.
+"""
+
+from collections.abc import Mapping
+from contextlib import nullcontext
+from functools import wraps
+from typing import Any
+
+from mmengine.runner import Runner
+from mmseg.registry import MODELS
+
+from hyro_mmseg import compat
+from hyro_mmseg.engine.config_changes import ConfigChangesHook
+from hyro_mmseg.engine.dataset_classes import DatasetClassesHook
+from hyro_mmseg.models import OpenVocabSegmentor
+
+
+def is_open_vocabulary(model: Any) -> bool:
+    """Whether a model, or its config, is an ``OpenVocabSegmentor`` or wraps one."""
+    if not isinstance(model, Mapping):
+        return isinstance(getattr(model, 'module', model), OpenVocabSegmentor)
+    kind = model.get('module', model).get('type')
+    if isinstance(kind, str):
+        kind = MODELS.module_dict.get(kind.rpartition('.')[2])
+    return isinstance(kind, type) and issubclass(kind, OpenVocabSegmentor)
+
+
+def make_epochs_end(train_cfg: Any, dataloader: Any) -> None:
+    """In a run by epochs, replace an inherited ``InfiniteSampler``, with which none would end."""
+    if not (isinstance(train_cfg, Mapping) and isinstance(dataloader, Mapping)):
+        return
+    sampler = dataloader.get('sampler')
+    by_epoch = train_cfg.get('max_epochs')
+    if by_epoch and isinstance(sampler, dict) and 'InfiniteSampler' in str(sampler.get('type')):
+        sampler['type'] = 'DefaultSampler'
+
+
+def install() -> None:
+    build = Runner.__init__
+
+    @wraps(build)
+    def build_for_any_model(runner: Runner, model: Any, *args: Any, **kwargs: Any) -> None:
+        ours = is_open_vocabulary(model)
+        for config in (kwargs, kwargs.get('cfg') or {}) if ours else ():
+            make_epochs_end(config.get('train_cfg'), config.get('train_dataloader'))
+        with compat.for_our_runs() if ours else nullcontext():
+            build(runner, model, *args, **kwargs)
+        if ours:
+            runner.register_hook(DatasetClassesHook())
+            runner.register_hook(ConfigChangesHook())
+            runner.load_checkpoint = compat.for_our_runs()(runner.load_checkpoint)
+
+    Runner.__init__ = build_for_any_model

@@ -1,0 +1,75 @@
+"""Falling back on the frozen towers for words that training never showed."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from hyro_mmseg.errors import InputError
+from hyro_mmseg.models.decode_heads import cost_volume
+from hyro_mmseg.vocabulary import Vocabulary
+
+
+class ZeroShotBlend(nn.Module):
+    """Mix the trained logits with the towers' own, by how familiar each patch's best words are.
+
+    Training pulls every patch towards the names that it showed: a wheel becomes a car. So where the
+    towers alone prefer an unfamiliar word, their answer counts for more. It acts in testing only.
+
+    Args:
+        benchmarks: Those that the model trains on. It saves the embeddings of their prompts.
+        width: Of a text embedding.
+        logit_scale: Turns the towers' cosines into logits of the trained ones' scale.
+        familiar: A word is unfamiliar below the first cosine to its nearest trained word, and
+            familiar above the second. The mean trained word is taken from both beforehand.
+        min_trust: The trained logits' share for the most unfamiliar words.
+        tuned_on: Further prompts that count as familiar, from later training.
+    """
+
+    words: Tensor
+
+    def __init__(
+        self,
+        benchmarks: Sequence[str],
+        width: int,
+        logit_scale: float,
+        familiar: Sequence[float] = (0.6, 0.9),
+        min_trust: float = 0.05,
+        tuned_on: Sequence[str] = (),
+    ) -> None:
+        super().__init__()
+        if not (len(familiar) == 2 and familiar[0] < familiar[1] and 0 <= min_trust <= 1):
+            raise InputError('zero_shot needs two rising cosines, and a min_trust from 0 to 1.')
+        prompts = (p for name in benchmarks for p in Vocabulary.of_benchmark(name).prompts)
+        self.prompts = tuple(dict.fromkeys(prompts))
+        self.logit_scale, self.familiar, self.min_trust = logit_scale, familiar, min_trust
+        self.tuned_on = frozenset(tuned_on)
+        self.register_buffer('words', torch.zeros(len(self.prompts), width))
+
+    @torch.no_grad()
+    def embed_words(self, embed: Callable[[Sequence[str]], Tensor]) -> None:
+        """Fill in the trained words' embeddings, unless a checkpoint has brought them."""
+        if not self.words.any():
+            self.words.copy_(F.normalize(embed(self.prompts), dim=1))
+
+    def centred(self, text: Tensor) -> Tensor:
+        """Unit vectors whose cosines tell words apart. Raw embeddings all point alike."""
+        return F.normalize(F.normalize(text.float(), dim=1) - self.words.mean(0), dim=1)
+
+    def familiarity(self, prompts: Sequence[str], text: Tensor) -> Tensor:
+        """From 0 to 1 for each of the prompts, whose embeddings are ``text``."""
+        low, high = self.familiar
+        nearest = (self.centred(text) @ self.centred(self.words).T).amax(1)
+        tuned = nearest.new_tensor([prompt in self.tuned_on for prompt in prompts])
+        return ((nearest - low) / (high - low)).clamp(0, 1).maximum(tuned)
+
+    def forward(self, logits: Tensor, dense: Tensor, text: Tensor, familiarity: Tensor) -> Tensor:
+        """Blend ``logits`` ``(V, N, h, w)`` with those of the towers' ``dense`` and ``text``."""
+        # Centring stretches the words apart, by a factor that this undoes.
+        scale = self.logit_scale * (self.words - self.words.mean(0)).norm(dim=1).mean()
+        untrained = scale * cost_volume(dense, self.centred(text))
+        untrained = F.interpolate(untrained, logits.shape[2:], mode='bilinear')
+        familiar = torch.einsum('vnhw,n->vhw', untrained.softmax(1), familiarity)[:, None]
+        trust = self.min_trust + (1 - self.min_trust) * familiar
+        return torch.lerp(untrained, logits.float(), trust.float())

@@ -1,0 +1,70 @@
+"""The models that ship in the package, on their real towers."""
+
+import os
+import socket
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import matplotlib
+import pytest
+from huggingface_hub import constants
+
+from hyro_mmseg.checkpoints import ModelFile, find_model
+from hyro_mmseg.checkpoints.model_file import plain
+from hyro_mmseg.models.backbones.pretrained import is_on_disk
+from tests.helpers import DEFAULT, load_config, read_ids, run_process
+from tests.siglip_reference import assert_equals_transformers
+
+SIGLIP2, DINOV2 = 'google/siglip2-base-patch16-224', 'facebook/dinov2-small'
+PHOTO = Path(matplotlib.get_data_path(), 'sample_data', 'grace_hopper.jpg')
+FACE, UNIFORM, STARS, WALL, CAP = (200, 260), (520, 300), (100, 50), (200, 470), (60, 260)
+
+
+def require(*towers):
+    """Skip only where the towers are not on disk and there is no network."""
+    if all(map(is_on_disk, towers)):
+        return
+    address = urlsplit(os.environ.get('HTTPS_PROXY') or constants.ENDPOINT)
+    try:
+        socket.create_connection((address.hostname, address.port or 443), timeout=10).close()
+    except OSError as error:
+        pytest.skip(f'the towers are not in the cache, and there is no network ({error})')
+
+
+def predict(folder, *arguments):
+    command = 'import sys, hyro_command; sys.exit(hyro_command.main())'
+    arguments = 'predict', PHOTO, '--out', folder, *arguments
+    output = run_process('python', '-c', command, *arguments, HF_HUB_OFFLINE='0')
+    return read_ids(folder / 'grace_hopper.labels.png'), output
+
+
+@pytest.mark.parametrize(
+    ('name', 'recipe', 'megabytes', 'word'),
+    [('starter', 'hyro_starter', 5, 'chandelier'), ('hyro-siglip2', DEFAULT, 10, 'rug')],
+)
+def test_it_is_small_and_was_made_by_the_committed_config(name, recipe, megabytes, word):
+    path, config = find_model(name), load_config(recipe)
+    file = ModelFile.read(path)
+    config.model.train_cfg.pop('feature_cache_dir', None)
+    assert path.stat().st_size <= megabytes * 1e6
+    assert (file.model, file.test_pipeline) == (plain(config.model), plain(config.test_pipeline))
+    assert {'aeroplane', 'zebra', word} <= set(file.trained_on)
+    assert ('chandelier' in file.trained_on) == (name == 'starter')  # which alone saw ADE20K
+
+
+@pytest.mark.slow
+def test_the_starter_finds_the_person_and_the_flag(tmp_path):
+    require(DINOV2, 'sentence-transformers/all-MiniLM-L6-v2')
+    words = 'person', 'flag', 'wall', 'quasar'
+    labels, output = predict(tmp_path, '--model', 'starter', '--classes', *words)
+    assert "mislabelled: 'quasar'. " in output and 'Warning' not in output
+    assert [labels[place] for place in (FACE, UNIFORM, STARS, WALL)] == [0, 0, 1, 2]
+
+
+@pytest.mark.slow
+def test_the_default_finds_parts_in_two_languages_and_equals_transformers(tmp_path):
+    require(SIGLIP2, DINOV2)
+    labels, output = predict(tmp_path, '--classes', 'face', 'uniform', '깃발', 'hat')
+    assert 'Model: hyro-siglip2' in output and 'token_id' not in output
+    assert [labels[place] for place in (FACE, UNIFORM, STARS, CAP)] == [0, 1, 2, 3]
+    assert_equals_transformers(SIGLIP2)
