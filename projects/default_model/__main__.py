@@ -1,0 +1,48 @@
+"""Measure a model through ``Predictor``."""
+
+import argparse
+import sys
+from collections.abc import Callable, Sequence
+
+from hyro_mmseg import InputError, Predictor
+from hyro_mmseg.cli import config_options, data_options
+from hyro_mmseg.datasets import open_source
+from projects.default_model import scores, speed
+
+_SCORES = {'edges': scores.edges, 'one-word': scores.one_word, 'mosaic': scores.mosaic}
+_SPEEDS: dict[str, Callable] = {
+    'photo': speed.one_photo,
+    'names': speed.names,
+    'large-photo': speed.large_photo,
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser('python -m projects.default_model', description=__doc__)
+    parser.add_argument('measure', choices=[*_SCORES, *_SPEEDS])
+    parser.add_argument('--model', default='hyro-siglip2')
+    parser.add_argument('--benchmark', default='voc20b', help='unless your own data is given')
+    parser.add_argument('--split', default='val')
+    parser.add_argument('--limit', type=int, metavar='N', help='only the first N photos')
+    config_options.add_cfg_options(parser)
+    data_options.add_data_arguments(parser)
+    args = parser.parse_args(argv)
+    try:
+        predictor = Predictor(args.model, cfg_options=args.cfg_options)
+        if args.measure in _SPEEDS:
+            results = _SPEEDS[args.measure](predictor)
+        elif own := data_options.own_data(args):
+            results = _SCORES[args.measure](predictor, open_source(**own), args.limit)
+        else:
+            source = open_source(args.benchmark, args.split, args.data_root or 'data')
+            results = _SCORES[args.measure](predictor, source, args.limit)
+    except InputError as error:
+        print(f'error: {error}', file=sys.stderr)
+        return 1
+    for name, value in results.items():
+        print(f'{name}: {value:.2f}')
+    return 0
+
+
+if __name__ == '__main__':
+    sys.exit(main())
