@@ -1,1 +1,1 @@
-"""The ablation grid: configs for ViT-B/16, and a command that runs it on small towers."""
+"""The ablation grid: configs for ViT-B/16, and a command that runs it on SigLIP 2."""

@@ -1,4 +1,4 @@
-"""Run the ablation grid on frozen DINOv2 and MiniLM, and write its table and plot."""
+"""Run the ablation grid on frozen SigLIP 2, and write its table and plot."""
 
 import argparse
 import math
@@ -12,7 +12,7 @@ from mmengine.device import get_device
 from mmengine.registry import init_default_scope
 
 from hyro_mmseg import InputError
-from projects.ablations.experiment import Experiment, Settings
+from projects.ablations.experiment import BENCHMARKS, Experiment, Settings
 from projects.ablations.grid import ROWS
 from projects.ablations.report import write_report
 
@@ -37,15 +37,23 @@ def _parser() -> argparse.ArgumentParser:
     add('--work-dir', default='work_dirs/ablations', type=Path, metavar='DIR', help='for results')
     add('--rows', nargs='*', choices=ROWS, default=ROWS, metavar='ROW', help='none only reports')
     add('--device', default=get_device(), help='where to train and score')
-    add('--image-model', default='facebook/dinov2-small', help='a hub name or a folder')
-    add('--text-model', default='sentence-transformers/all-MiniLM-L6-v2', help='likewise')
-    add('--image-size', type=count, default=336, help='side of a crop or view')
+    add('--pretrained', default='google/siglip2-base-patch16-224', help='a hub name or a folder')
+    add('--guide', default='facebook/dinov2-small', help='likewise')
+    add('--image-model', help="with --text-model, a PairedBackbone's towers in their place")
+    add('--text-model', help='see --image-model')
+    add('--image-size', type=count, default=336, help='side of the square that the guide sees')
+    add('--benchmarks', nargs='+', default=BENCHMARKS, metavar='NAME', help='to score on')
+    add('--domains', nargs='+', default=[], metavar='DIR', help='each with classes.txt and val/')
+    add('--val-limit', type=count, help='photos of each val split, if fewer than --limit')
+    add(
+        '--patch-stride', type=count, default=1, help='train on every Nth row and column of patches'
+    )
     add('--label-size', type=count, help='score labels thinned to this square, for speed on a CPU')
     add('--limit', type=count, default=500, help='photos of each split; all are held in memory')
     add('--crops', type=count, default=4, help='random crops of each training photo')
     add('--steps', type=count, default=120, help='of each trial')
     add('--batch-size', type=count, default=16, help='crops in a step')
-    rates = [1e-3, 3e-3, 1e-2, 3e-2, 1e-1]
+    rates = [1e-4, 3e-4, 1e-3]
     add('--rates', nargs='+', type=_positive(float), default=rates, help='tried for each row')
     add('--seeds', type=count, default=3, help='trials of each row at its best rate')
     return parser

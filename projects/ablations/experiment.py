@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
-from functools import partial
+from pathlib import Path
 
 import torch
-from mmengine.runner import set_random_seed
+from mmseg.registry import MODELS
 
-from hyro_mmseg import InputError, PairedBackbone
+from hyro_mmseg import InputError
 from hyro_mmseg.datasets import open_source
 from projects.ablations.grid import Row
 from projects.ablations.photos import Photos, crops_of, views_of
@@ -23,46 +23,61 @@ _HELD_OUT_EVERY = 4
 class Settings:
     """The command's flags of the same names."""
 
-    image_model: str
-    text_model: str
+    pretrained: str
+    guide: str
+    image_model: str | None
+    text_model: str | None
+    benchmarks: Sequence[str]
+    domains: Sequence[str]
     image_size: int
     label_size: int | None
     limit: int
+    val_limit: int | None
+    patch_stride: int
     crops: int
     steps: int
     batch_size: int
     rates: Sequence[float]
     seeds: int
 
+    @property
+    def towers(self) -> dict:
+        """The backbone's config."""
+        if self.image_model or self.text_model:
+            given = {'image_model': self.image_model, 'text_model': self.text_model}
+            named = {key: name for key, name in given.items() if name}
+            return {'type': 'PairedBackbone', **named, 'image_size': self.image_size, 'taps': ()}
+        names = {'pretrained': self.pretrained, 'guide': self.guide}
+        return {'type': 'SigLIPBackbone', **names, 'guide_size': self.image_size}
+
 
 class Experiment:
     """Holds the photos and their frozen features on ``device``, and runs rows on them."""
 
     def __init__(self, settings: Settings, data_root: str, device: torch.device) -> None:
-        def first(benchmark: str, split: str) -> range:
-            source = open_source(benchmark, split, data_root).require_complete()
-            return range(min(len(source.pairs), settings.limit))
+        def first(source: dict, limit: int) -> range:
+            return range(min(len(open_source(**source).require_complete().pairs), limit))
 
-        train, val = first('coco-stuff', 'train'), {name: first(name, 'val') for name in BENCHMARKS}
+        coco = {'benchmark': 'coco-stuff', 'split': 'train', 'data_root': data_root}
+        sources: dict[str, dict] = {
+            name: {**coco, 'benchmark': name, 'split': 'val'} for name in settings.benchmarks
+        }
+        for folder in map(Path, settings.domains):
+            pairs = {kind: folder / 'val' / kind for kind in ('images', 'masks')}
+            sources[folder.name] = {**pairs, 'classes': folder / 'classes.txt'}
+        train, val_limit = first(coco, settings.limit), settings.val_limit or settings.limit
+        val = {name: first(source, val_limit) for name, source in sources.items()}
         if len(train) < 2:
             raise InputError(f'Tuning needs at least 2 COCO train photos from {data_root}.')
         held_out = train[::_HELD_OUT_EVERY]
         rest = [index for index in train if index not in held_out]
 
         self.settings, self.device = settings, device
-        self._towers = {
-            'image_model': settings.image_model,
-            'text_model': settings.text_model,
-            'image_size': settings.image_size,
-            'taps': (),
-        }
-        towers = PairedBackbone(**self._towers).to(device)  # type: ignore[arg-type]
-        set_random_seed(0)  # of the crops, so that rows run apart see the same ones
+        towers, size = MODELS.build(settings.towers).to(device), settings.label_size
         self.train = crops_of(towers, data_root, train, settings.crops)
         self.tune = crops_of(towers, data_root, rest, settings.crops)
-        views = partial(views_of, towers, data_root, label_size=settings.label_size)
-        self.held_out = views('coco-stuff', 'train', held_out)
-        self.val = {name: views(name, 'val', indices) for name, indices in val.items()}
+        self.held_out = views_of(towers, coco, held_out, size)
+        self.val = {name: views_of(towers, sources[name], val[name], size) for name in val}
 
     def run(self, name: str) -> Iterator[Result]:
         """Choose a row's learning rate, then give its result anew after each seed."""
@@ -83,8 +98,9 @@ class Experiment:
             yield result
 
     def _fit(self, row: Row, crops: Photos, rate: float, seed: int) -> Trial:
-        trial = Trial(row, self._towers).to(self.device)
-        return trial.fit(crops, rate, self.settings.steps, self.settings.batch_size, seed)
+        trial = Trial(row, self.settings.towers).to(self.device)
+        steps, batch_size = self.settings.steps, self.settings.batch_size
+        return trial.fit(crops, rate, steps, batch_size, seed, self.settings.patch_stride)
 
 
 def seen_names(crops: Photos, names: Sequence[str]) -> list[bool]:

@@ -10,8 +10,9 @@ CONTROL = 'linear'
 ROWS = (
     'neither', 'radius-diagonal', 'radius-block', 'rotation', 'both', 'both-diagonal',
     'curvature-0_1', 'curvature-1', 'rotation-block-32', 'rotation-block-128', 'one-block',
-    'adapters', CONTROL,
+    'hyperbolic', 'adapters', CONTROL,
 )  # fmt: skip
+_COSINE = {'type': 'CosineHead', 'logit_scale': 50}
 
 
 @dataclass(frozen=True)
@@ -19,14 +20,16 @@ class Row:
     """
     Attributes:
         neck, text_neck: Configs of necks for one level, if the row has necks.
-        adapter: The settings of the image tower's transforms, if it has those.
+        adapter: The config of the image tower's adapters, if it has those.
         adapter_rate: Their share of the learning rate.
+        head: The config of its cost.
     """
 
     neck: dict | None
     text_neck: dict | None
     adapter: dict | None
     adapter_rate: float
+    head: dict
 
     @classmethod
     def read(cls, name: str, width: int) -> 'Row':
@@ -37,10 +40,11 @@ class Row:
             model[key] and {**model[key], 'in_channels': [width], 'levels': [0]}
             for key in ('neck', 'text_neck')
         )
-        if neck and neck['type'] == 'HyRoNeck':
-            neck['input_scale'] = 'auto'  # DINOv2's patches are longer than the cap.
+        for one in (neck, text_neck):
+            if one and one['type'] == 'HyRoNeck':
+                one['input_scale'] = 'auto'  # A high curvature has a short cap.
+        head = model['decode_head'] if model['decode_head']['type'] != 'CATSegHead' else _COSINE
         if not (adapter := model['backbone'].get('image_adapter')):
-            return cls(neck, text_neck, None, 0.0)
-        del adapter['type']
+            return cls(neck, text_neck, None, 0.0, head)
         share = config['optim_wrapper']['paramwise_cfg']['custom_keys']['backbone']['lr_mult']
-        return cls(neck, text_neck, adapter, share)
+        return cls(neck, text_neck, adapter, share, head)

@@ -1,18 +1,18 @@
 """Photos and prompts, loaded and put through the frozen towers once for all trials."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hyro_mmseg import PairedBackbone
-from hyro_mmseg.datasets import OpenVocabDataset
+from hyro_mmseg.datasets import FixedAugmentations, OpenVocabDataset
+from hyro_mmseg.models import FrozenBackbone
 
 _TEMPLATE = 'A photo of a {} in the scene'
 _CLASS_BALANCE = 0.75
-_AT_ONCE = 16
+_VIEW_SIZE = 384  # as in the main config
 _LOAD = [{'type': 'LoadImage'}, {'type': 'LoadLabels'}]
 
 
@@ -39,64 +39,59 @@ class Photos:
 
 
 def crops_of(
-    towers: PairedBackbone, data_root: str, indices: Sequence[int], versions: int
+    towers: FrozenBackbone, data_root: str, indices: Sequence[int], versions: int
 ) -> Photos:
-    """``versions`` random crops of each of those COCO train photos, with a label for each patch."""
-    size = towers.image_size
-    pipeline = [
+    """``versions`` crops of each of those COCO train photos, made as the main config makes them.
+
+    Each patch has a label.
+    """
+    pipeline: list[dict] = [
         *_LOAD,
-        {'type': 'ResizeShortSide', 'size': (size, size * 5 // 3)},
-        {'type': 'RandomCrop', 'crop_size': (size, size)},
+        {'type': 'ResizeShortSide', 'size': _VIEW_SIZE},
+        {'type': 'RandomCrop', 'crop_size': (_VIEW_SIZE, _VIEW_SIZE)},
+        {'type': 'PhotoMetricDistortion'},
         {'type': 'RandomFlip', 'prob': 0.5},
     ]
     dataset = OpenVocabDataset(
-        'coco-stuff',
-        'train',
-        data_root,
-        class_balance=_CLASS_BALANCE,
-        indices=list(indices),
-        pipeline=pipeline,
+        'coco-stuff', 'train', data_root, class_balance=_CLASS_BALANCE, indices=list(indices)
     )
-    return _extract(towers, dataset, versions, towers.grid_size)
+    crop = FixedAugmentations(versions, pipeline)
+    samples = [
+        crop.make_version(dataset.get_data_info(index), version)
+        for version in range(versions)
+        for index in range(len(dataset))
+    ]
+    return _extract(towers, dataset, samples, towers.grid_size)
 
 
 def views_of(
-    towers: PairedBackbone,
-    data_root: str,
-    benchmark: str,
-    split: str,
-    indices: Sequence[int],
-    label_size: int | None,
+    towers: FrozenBackbone, source: Mapping, indices: Sequence[int], label_size: int | None
 ) -> Photos:
-    """Those photos of a split, each whole, with labels at full size or thinned to a square."""
-    pipeline = [_LOAD[0], {'type': 'ResizeShortSide', 'size': towers.image_size}, _LOAD[1]]
-    dataset = OpenVocabDataset(
-        benchmark, split, data_root, indices=list(indices), pipeline=pipeline
-    )
-    return _extract(towers, dataset, 1, label_size)
+    """Those photos of a data set, each whole, with labels at full size or thinned to a square."""
+    pipeline = [_LOAD[0], {'type': 'ResizeShortSide', 'size': 640, 'max_size': 2560}, _LOAD[1]]
+    dataset = OpenVocabDataset(**source, indices=list(indices), pipeline=pipeline)
+    return _extract(towers, dataset, (dataset[i] for i in range(len(dataset))), label_size)
 
 
 @torch.no_grad()
 def _extract(
-    towers: PairedBackbone, dataset: OpenVocabDataset, versions: int, label_size: int | None
+    towers: FrozenBackbone, dataset: OpenVocabDataset, samples: Iterable, label_size: int | None
 ) -> Photos:
     device = next(towers.parameters()).device
+    mean, std = (torch.tensor(x, device=device).view(3, 1, 1) for x in (towers.mean, towers.std))
     images, labels = [], []
-    for index in list(range(len(dataset))) * versions:
-        sample = dataset[index]
-        rgb = torch.from_numpy(sample['img'][..., ::-1].copy()).movedim(-1, 0)[None].float()
-        images.append(F.interpolate(rgb, (towers.image_size,) * 2, mode='bilinear'))
+    for sample in samples:
+        rgb = torch.from_numpy(sample['img'][..., ::-1].copy()).movedim(-1, 0)[None].to(device)
+        images.append(F.interpolate((rgb.contiguous() - mean) / std, _VIEW_SIZE, mode='bilinear'))
         ids = torch.from_numpy(sample['gt_seg_map'].astype('int32'))
         if label_size:
             ids = F.interpolate(ids[None, None].float(), label_size, mode='nearest-exact')[0, 0]
         labels.append(ids.int().to(device))
 
-    mean, std = (torch.tensor(x, device=device).view(3, 1, 1) for x in (towers.mean, towers.std))
-    pixels = torch.cat(images).to(device).sub_(mean).div_(std)
     weights = dataset.get_data_info(0).get('class_weights')
     return Photos(
-        pixels,
-        torch.cat([towers(batch)[-1] for batch in pixels.split(_AT_ONCE)]),
+        torch.cat(images),
+        torch.cat([towers(image)[-1] for image in images]),
         labels,
         dataset.vocabulary.names,
         towers.encode_text([_TEMPLATE.format(prompt) for prompt in dataset.vocabulary.prompts]),

@@ -53,7 +53,7 @@ def interval_of(result: Result, control: Result, benchmark: str) -> tuple[float,
 def _summary(results: Mapping[str, Result]) -> str:
     rows = {}
     for name, result in results.items():
-        scores = {BENCHMARKS[b].title: scores_of(result, b)['all'] for b in result.counts}
+        scores = {_title(b): scores_of(result, b)['all'] for b in result.counts}
         rows[name] = {
             'Trained values': f'{result.size:,}',
             'Rate': f'{result.rate:g}' if result.size else '',
@@ -67,10 +67,12 @@ def _seen_and_unseen(results: Mapping[str, Result]) -> str:
     rows: dict[str, dict[str, str]] = {name: {} for name in results}
     for name, result in results.items():
         for benchmark, counts in result.counts.items():
+            if benchmark not in BENCHMARKS:
+                continue  # A domain has too few classes to split.
             present, seen = np.array(counts[0])[:, 2].any(0), np.array(result.seen[benchmark])
             scores = scores_of(result, benchmark)
             for group, classes in (('seen', seen), ('unseen', ~seen)):
-                title = f'{BENCHMARKS[benchmark].title} {group} ({(present & classes).sum()})'
+                title = f'{_title(benchmark)} {group} ({(present & classes).sum()})'
                 rows[name][title] = _spread(scores[group])
     return _table('By whether training showed the name, with the number of classes scored:', rows)
 
@@ -84,8 +86,12 @@ def _differences(results: Mapping[str, Result]) -> str:
         for benchmark in control.counts:
             ours, theirs = (scores_of(r, benchmark)['all'].mean() for r in (results[name], control))
             low, high = interval_of(results[name], control, benchmark)
-            cells[BENCHMARKS[benchmark].title] = f'{ours - theirs:+.1f} ({low:+.1f} to {high:+.1f})'
+            cells[_title(benchmark)] = f'{ours - theirs:+.1f} ({low:+.1f} to {high:+.1f})'
     return _table(f'Lead over `{CONTROL}`, with its 95% interval over resampled photos:', rows)
+
+
+def _title(benchmark: str) -> str:
+    return BENCHMARKS[benchmark].title if benchmark in BENCHMARKS else benchmark
 
 
 def _spread(scores: np.ndarray) -> str:
@@ -103,7 +109,9 @@ def _table(caption: str, rows: Mapping[str, Mapping[str, str]]) -> str:
 
 def _plot(results: Mapping[str, Result]) -> Figure:
     benchmarks = list(next(iter(results.values())).counts)
-    figure = Figure((11, 1.6 + 0.3 * len(results)), layout='constrained')
+    figure = Figure(
+        (max(11, 2.2 * len(benchmarks)), 1.6 + 0.3 * len(results)), layout='constrained'
+    )
     panels = figure.subplots(1, len(benchmarks), sharey=True, squeeze=False)[0]
     for axes, benchmark in zip(panels, benchmarks, strict=True):
         scores = {name: scores_of(result, benchmark) for name, result in results.items()}
@@ -113,7 +121,7 @@ def _plot(results: Mapping[str, Result]) -> Figure:
             axes.plot(*np.transpose(points), linestyle='', label=f'{group} names', **style)
             if CONTROL in scores:
                 axes.axvline(scores[CONTROL][group].mean(), color=colour, linestyle=':')
-        axes.set(title=BENCHMARKS[benchmark].title, xlabel='mIoU')
+        axes.set(title=_title(benchmark), xlabel='mIoU')
         axes.grid(axis='y', alpha=0.3)
     panels[0].set_yticks(range(len(results)), list(results))
     panels[0].invert_yaxis()

@@ -8,38 +8,48 @@ import torch.nn.functional as F
 from mmseg.registry import MODELS
 from torch import Tensor, nn
 
-from hyro_mmseg import IGNORE_INDEX, CosineHead
-from projects.ablations.adapted_backbone import AdaptedPairedBackbone
+from hyro_mmseg import IGNORE_INDEX
+from hyro_mmseg.models.backbones.base import adapted_once
 from projects.ablations.grid import Row
 from projects.ablations.photos import Photos
 
-_LOGIT_SCALE = 15
+_LENGTH = 10  # Every embedding starts at this length, so that any radius is a learned one.
 _TEXT_RATE = 0.1  # Slow text keeps the tower's sense of the words that training never shows.
 _AT_ONCE = 32
 
 
 class Trial(nn.Module):
-    """A row's necks in front of a ``CosineHead``. Only adapters make it run the image tower."""
+    """A row's necks in front of its cost. Only adapters make it run the image tower."""
 
     def __init__(self, row: Row, towers: Mapping) -> None:
         super().__init__()
         self.row = row
-        self.backbone = AdaptedPairedBackbone(row.adapter, **towers) if row.adapter else None
+        self.backbone = (
+            MODELS.build({**towers, 'image_adapter': row.adapter}) if row.adapter else None
+        )
         self.neck = MODELS.build(row.neck) if row.neck else nn.Identity()
         self.text_neck = MODELS.build(row.text_neck) if row.text_neck else nn.Identity()
-        self.head = CosineHead(logit_scale=_LOGIT_SCALE)
+        self.head = MODELS.build(row.head)
 
     @property
     def size(self) -> int:
         """The number of trained values."""
         return sum(p.numel() for p in self.parameters() if p.requires_grad)
 
-    def forward(self, photos: Photos, batch: Tensor | slice) -> Tensor:
-        """Logits ``(B, K, grid, grid)`` of some of the photos."""
-        dense = self.backbone(photos.pixels[batch])[-1] if self.backbone else photos.dense[batch]
-        return self.head(self.neck((dense,)), self.text_neck((photos.text,))[0])
+    def forward(self, photos: Photos, batch: Tensor | slice, stride: int = 1) -> Tensor:
+        """Logits ``(B, K, grid, grid)`` of some photos, on every ``stride``-th patch."""
+        if self.backbone is None:
+            dense = photos.dense[..., ::stride, ::stride][batch]
+        else:
+            with adapted_once(self.backbone):
+                dense = torch.cat([self.backbone(x)[-1] for x in photos.pixels[batch].split(1)])
+            dense = dense[..., ::stride, ::stride]
+        dense, text = (_LENGTH * F.normalize(x, dim=1) for x in (dense, photos.text))
+        return self.head(self.neck((dense,)), self.text_neck((text,))[0])
 
-    def fit(self, crops: Photos, rate: float, steps: int, batch_size: int, seed: int) -> 'Trial':
+    def fit(
+        self, crops: Photos, rate: float, steps: int, batch_size: int, seed: int, stride: int = 1
+    ) -> 'Trial':
         """AdamW with cosine decay. Every row starts as the identity; the seed draws the batches."""
         if not self.size:
             return self
@@ -51,12 +61,13 @@ class Trial(nn.Module):
         ]
         optimizer = torch.optim.AdamW(groups, weight_decay=1e-4)
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
-        labels = torch.stack(list(crops.labels)).long()
+        labels = torch.stack(list(crops.labels)).long()[:, ::stride, ::stride]
         generator = torch.Generator().manual_seed(seed)
         batches = torch.randint(len(crops), (steps, batch_size), generator=generator)
         for batch in batches.to(labels.device):
             optimizer.zero_grad()
-            self.head.loss_decode(self(crops, batch), labels[batch], crops.class_weights).backward()
+            logits = self(crops, batch, stride)
+            self.head.loss_decode(logits, labels[batch], crops.class_weights).backward()
             optimizer.step()
             schedule.step()
         return self

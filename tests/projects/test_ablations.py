@@ -7,18 +7,19 @@ from mmseg.registry import MODELS
 from PIL import Image
 from torch.testing import assert_close
 
-from hyro_mmseg import IGNORE_INDEX, InputError, PairedBackbone
+from hyro_mmseg import IGNORE_INDEX, InputError, geometry
 from hyro_mmseg.cli.config_options import read_config
 from hyro_mmseg.evaluation import OpenVocabIoUMetric
 from projects.ablations.__main__ import main
-from projects.ablations.adapted_backbone import AdaptedPairedBackbone
 from projects.ablations.experiment import seen_names
 from projects.ablations.grid import CONFIGS, ROWS, Row
+from projects.ablations.hyperbolic_head import HyperbolicHead
 from projects.ablations.photos import Photos
 from projects.ablations.report import interval_of, write_report
 from projects.ablations.results import Result, mean_iou
 from projects.ablations.trial import Trial
-from tests.helpers import perturb, write_data_root
+from tests.helpers import siglip_of, write_data_root
+from tests.processes import write_own_data
 
 # For one side of ViT-B/16, whose embeddings are 512 wide.
 BLOCKS, WHOLE = 2 * 256**2, 512**2
@@ -34,6 +35,7 @@ SIZES = {
     'rotation-block-32': BLOCKS + 512 * 32,
     'rotation-block-128': BLOCKS + 512 * 128,
     'one-block': 2 * WHOLE,
+    'hyperbolic': 2 * BLOCKS,
     'adapters': 2 * BLOCKS,
     'linear': WHOLE,
 }
@@ -94,15 +96,11 @@ def test_a_name_is_seen_only_if_it_labels_a_training_patch():
     assert seen_names(crops, ['sky', 'couch', 'sofa', 'cat']) == [True, True, False, False]
 
 
-def test_adapters_start_as_the_tower_and_alone_are_trained(towers):
-    settings, images = dict(towers, image_size=16, taps=()), torch.randn(1, 3, 16, 16)
-    adapted, plain = (
-        AdaptedPairedBackbone({'block_size': 8}, **settings),
-        PairedBackbone(**settings),
-    )
-    assert_close(adapted(images), plain(images))
-    assert sum(p.numel() for p in adapted.parameters() if p.requires_grad) == 3 * 3 * 2 * 24 * 8
-    assert not torch.allclose(perturb(adapted)(images)[0], plain(images)[0])
+def test_the_hyperbolic_cost_is_the_distance_in_the_ball():
+    dense, text = 3 * torch.randn(1, 8, 1, 2), 3 * torch.randn(5, 8)
+    patches, words = (geometry.to_ball(x, 0.02) for x in (dense.movedim(1, -1), text))
+    expected = geometry.distance(patches[:, None], words[:, None, None], 0.02)
+    assert_close(HyperbolicHead(0.02, 1)([dense], text), -expected.float(), atol=1e-3, rtol=0)
 
 
 def test_the_interval_pairs_the_photos():
@@ -126,10 +124,13 @@ def test_a_report_refuses_what_cannot_be_compared(tmp_path):
 
 def test_the_command_writes_a_table_and_a_plot(tmp_path, towers, capsys):
     root, work = write_data_root(tmp_path / 'data'), tmp_path / 'work'
+    write_own_data(tmp_path / 'mine' / 'val', count=2)
+    (tmp_path / 'mine' / 'val' / 'classes.txt').rename(tmp_path / 'mine' / 'classes.txt')
     rows = ['neither', 'adapters', 'linear']
     command = [
         *('--data-root', str(root), '--work-dir', str(work), '--device', 'cpu', '--rows', *rows),
-        *('--image-model', towers['image_model'], '--text-model', towers['text_model']),
+        *(word for key, name in siglip_of(towers).items() for word in (f'--{key}', name)),
+        *['--domains', str(tmp_path / 'mine'), '--patch-stride', '2'],
         *['--image-size', '16', '--crops', '1', '--steps', '2', '--batch-size', '2'],
         *['--rates', '0.001', '0.1', '--seeds', '2', '--label-size', '10'],
     ]
@@ -145,5 +146,6 @@ def test_the_command_writes_a_table_and_a_plot(tmp_path, towers, capsys):
     assert Image.open(work / 'plot.png').format == 'PNG'
     linear = json.loads((work / 'linear.json').read_text())
     assert np.shape(linear['counts']['voc20']) == (2, 3, 3, 20)
+    assert np.shape(linear['counts']['mine']) == (2, 2, 3, 6)
     assert np.sum(linear['counts']['ade150'][0][0][2]) == 10 * 10
     assert f'| `linear` | 1,152 | {[0.001, 0.1][np.argmax(linear["held_out"])]} | 2 |' in table
