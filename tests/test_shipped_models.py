@@ -17,7 +17,7 @@ from tests.siglip_reference import assert_equals_transformers
 
 SIGLIP2, DINOV2 = 'google/siglip2-base-patch16-224', 'facebook/dinov2-small'
 PHOTO = Path(matplotlib.get_data_path(), 'sample_data', 'grace_hopper.jpg')
-FACE, UNIFORM, STARS, WALL, CAP = (200, 260), (520, 300), (100, 50), (200, 470), (60, 260)
+FACE, UNIFORM, STARS, WALL, CAP = (200, 260), (520, 300), (100, 50), (200, 470), (125, 200)
 
 
 def require(*towers):

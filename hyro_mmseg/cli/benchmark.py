@@ -57,7 +57,7 @@ def run(args: argparse.Namespace) -> None:
         raise InputError(f'{args.config} is not the config of an OpenVocabSegmentor.')
     # Seeded weights take as long as real ones, and no download.
     config.model.backbone.update(
-        getattr(MODELS.get(config.model.backbone.type), 'without_weights', {})
+        dict(getattr(MODELS.get(config.model.backbone.type), 'without_weights', {}))
     )
     config_options.apply_cfg_options(config, args)
     torch.manual_seed(0)

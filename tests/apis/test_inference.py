@@ -132,6 +132,12 @@ def test_the_background_has_the_trained_words_that_are_far_from_the_classes(pred
     assert 'zebra' not in words and set(words) - set(Vocabulary.of('voc20b').prompts)
 
 
+def test_an_unfamiliar_word_is_not_set_against_whole_objects(predictor):
+    with mock.patch.object(predictor.model.zero_shot, 'familiar', (2, 3)):
+        words = background_words(predictor.model, (), Vocabulary.from_names('wheel'))
+    assert len(words) == 39 and 'bicycle' not in words
+
+
 def test_a_model_that_learned_a_background_is_asked_as_it_was_taught(predictor):
     cat = Vocabulary.from_names('cat')
     assert background_words(predictor.model, ['cat', 'Background'], cat) == ['Background']

@@ -9,7 +9,7 @@ import pytest
 from hyro_mmseg import InputError
 from hyro_mmseg.cli import main
 from hyro_mmseg.engine import TotalBatchTrainLoop
-from tests.helpers import ADAPTER, run_process, tiny_run
+from tests.helpers import ADAPTER, log_of, run_process, tiny_run
 
 pytestmark = pytest.mark.slow
 
@@ -24,7 +24,8 @@ def launch(script, *arguments):
 def test_two_processes_train_and_score_as_one_does(tmp_path, data_root):
     # The last block's adapters and idle padding tokens are what DDP could find unused.
     config = tiny_run(tmp_path, data_root, ADAPTER, **{'model.decode_head.pad_to': 2})
-    assert 'GPU number: 2' in launch('dist_train.sh', config, 2)
+    launch('dist_train.sh', config, 2)
+    assert 'GPU number: 2' in log_of(tmp_path / 'work')
 
     checkpoint, results = str(tmp_path / 'work' / 'iter_2.pth'), tmp_path / 'work' / 'results.json'
     launch('dist_test.sh', config, checkpoint, 2)

@@ -13,7 +13,7 @@ from mmseg.registry import MODELS
 from mmseg.structures import SegDataSample
 from torch.utils.data import DataLoader
 
-from hyro_mmseg import InputError
+from hyro_mmseg import InputError, compat
 from hyro_mmseg.engine import FreezeHook, GeometryHook
 from tests.helpers import ADAPTER, log_of, tiny_model
 
@@ -104,7 +104,8 @@ def test_freezing_works_in_a_distributed_run(tmp_path, monkeypatch):
         model = stock_model()
         runner = runner_of(model, FreezeHook('neck'), tmp_path)
         runner._distributed = True
-        runner.model = runner.wrap_model(None, model)
+        with compat.for_our_runs():  # as in `hyro train`
+            runner.model = runner.wrap_model(None, model)
         assert parts_changed_by(runner, model) == {'neck'}
         assert isinstance(runner.model, MMDistributedDataParallel)
     finally:

@@ -3,7 +3,8 @@ _logit_scale = 50
 _channels = [384, 768]
 model = dict(
     type='OpenVocabSegmentor',
-    template='a photo of a {}.',
+    # In an English sentence alone, a word of another language is often misread.
+    template=['a photo of a {}.', '{}'],
     # It trains on single views of crops, which are about the size of a tile.
     backbone=dict(
         type='SigLIPBackbone', pretrained='google/siglip2-base-patch16-224', tiles=2,

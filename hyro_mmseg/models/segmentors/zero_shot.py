@@ -34,7 +34,7 @@ class ZeroShotBlend(nn.Module):
         benchmarks: Sequence[str],
         width: int,
         logit_scale: float,
-        familiar: Sequence[float] = (0.6, 0.9),
+        familiar: Sequence[float] = (0.55, 0.75),
         min_trust: float = 0.05,
         tuned_on: Sequence[str] = (),
     ) -> None:
