@@ -10,6 +10,7 @@ from mmengine.runner import Runner
 from mmseg.registry import HOOKS
 from torch import nn
 
+from hyro_mmseg import compat
 from hyro_mmseg.engine.runner_state import model_of
 from hyro_mmseg.errors import InputError
 
@@ -47,7 +48,8 @@ class FreezeHook(Hook):
             # The wrapper was made before any hook ran, and would wait for the frozen gradients.
             runner.model = model
             gc.collect()
-            runner.model = runner.wrap_model(runner.cfg.get('model_wrapper_cfg'), model)
+            with compat.for_our_runs():
+                runner.model = runner.wrap_model(runner.cfg.get('model_wrapper_cfg'), model)
 
     def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
         for module in self._frozen:  # The loop has just called model.train().
