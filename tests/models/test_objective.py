@@ -33,8 +33,16 @@ def test_the_auxiliary_head_stands_in_for_the_classes_that_are_left_out():
     assert_close(losses, {'decode.loss': expected, 'aux.loss': expected})
 
 
+def test_random_prompts_are_added_to_the_likeliest():
+    vocabulary = Vocabulary.from_names(list('abcdefgh'))
+    whole = Target.of(sample_of(vocabulary, torch.zeros(2, 2).long()), vocabulary, IGNORE_INDEX)
+    draws = [whole.top_prompts(torch.arange(8.0), 3, 2, seed).prompts.tolist() for seed in range(9)]
+    assert all(len(asked) == 5 and {0, 6, 7} < set(asked) for asked in draws)
+    assert set().union(*draws) == set(range(8))
+
+
 def test_bad_settings():
-    with pytest.raises(InputError, match='not both'):
-        Objective(absent_classes=2, top_prompts=2)
+    with pytest.raises(InputError, match='at least 1'):
+        Objective(absent_classes=0)
     with pytest.raises(InputError, match='needs SoftmaxLoss'):
         tiny_model(ADAPTER, train_cfg=dict(top_prompts=2))

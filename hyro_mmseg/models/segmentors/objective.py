@@ -21,6 +21,7 @@ class Objective:
         absent_classes: It sees only each picture's own classes, and this many others at random.
         top_prompts: It sees the best prompt of each of the picture's classes, and the likeliest
             others up to this many in all. For the rest, the auxiliary head's logits stand in.
+            With ``absent_classes`` too, that many random prompts are added.
         feature_cache_gb: Keep this much of the backbone's output, in memory.
         feature_cache_dir: Keep it in this folder instead, where later runs find it.
     """
@@ -34,8 +35,6 @@ class Objective:
         for name in ('absent_classes', 'top_prompts'):
             if (count := getattr(self, name)) is not None and count < 1:
                 raise InputError(f'train_cfg.{name} must be at least 1, or None for all.')
-        if self.absent_classes and self.top_prompts:
-            raise InputError('train_cfg takes absent_classes or top_prompts, not both.')
         if self.feature_cache_dir and not self.feature_cache_gb:
             raise InputError('train_cfg.feature_cache_dir needs a size: set feature_cache_gb too.')
 
@@ -50,10 +49,11 @@ class Objective:
     ) -> dict[str, Tensor]:
         """One image's losses, from its levels and the embeddings of its whole vocabulary."""
         target = whole
-        if self.absent_classes:
+        if self.top_prompts:
+            ranks = prominence(levels[-1], text)
+            target = whole.top_prompts(ranks, self.top_prompts, self.absent_classes or 0, seed)
+        elif self.absent_classes:
             target = whole.sample_classes(self.absent_classes, seed)
-        elif self.top_prompts:
-            target = whole.top_prompts(prominence(levels[-1], text), self.top_prompts)
         logits = target.class_logits(head(levels, text[target.prompts]))
 
         auxiliary = {}

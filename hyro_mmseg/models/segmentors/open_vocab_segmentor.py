@@ -320,7 +320,8 @@ class OpenVocabSegmentor(BaseSegmentor):
             sample, vocabulary, self.ignore_index if of_dataset is None else of_dataset
         )
         absent = self.objective.absent_classes
-        if absent and self._tunes_backbone and self.auxiliary_head is None:
+        needs_every_prompt = self.objective.top_prompts or self.auxiliary_head is not None
+        if absent and self._tunes_backbone and not needs_every_prompt:
             # No cache serves a tower that is being trained, so embed only what the head will see.
             target = target.sample_classes(absent, sample.get('seed'))
             return vocabulary.subset(target.kept.nonzero()[:, 0].tolist()), target.as_whole()

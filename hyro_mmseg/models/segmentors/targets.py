@@ -58,19 +58,24 @@ class Target:
 
         With the sample's own ``seed``, the draw does not depend on the rest of its batch.
         """
-        generator = None if seed is None else torch.Generator().manual_seed(seed)
         kept = self._present()
-        others = (~kept).nonzero()[:, 0]
-        kept[others[torch.randperm(len(others), generator=generator)[:absent]]] = True
+        kept[_draw(~kept, absent, seed)] = True
         return self._narrowed(kept[self.votes])
 
-    def top_prompts(self, ranks: Tensor, count: int) -> 'Target':
-        """Keep the top prompt of each class in the picture, and fill up to ``count`` by rank."""
+    def top_prompts(
+        self, ranks: Tensor, count: int, random: int = 0, seed: int | None = None
+    ) -> 'Target':
+        """Keep the top prompt of each class in the picture, and fill up to ``count`` by rank.
+
+        Then add ``random`` of the others, drawn as in :meth:`sample_classes`.
+        """
         tops = ranks.new_full(self.kept.shape, -torch.inf).scatter_reduce(
             0, self.votes, ranks, 'amax'
         )
         asked = self._present()[self.votes] & (ranks == tops[self.votes])
         asked[ranks.masked_fill(asked, torch.inf).argsort(descending=True)[:count]] = True
+        if random:
+            asked[_draw(~asked, random, seed)] = True
         return self._narrowed(asked)
 
     def as_whole(self) -> 'Target':
@@ -101,3 +106,10 @@ class Target:
             renumbered[self.votes[asked]],
             None if self.class_weights is None else self.class_weights[kept],
         )
+
+
+def _draw(candidates: Tensor, count: int, seed: int | None) -> Tensor:
+    """Up to ``count`` random indices at which ``candidates`` is true."""
+    generator = None if seed is None else torch.Generator().manual_seed(seed)
+    indices = candidates.nonzero()[:, 0]
+    return indices[torch.randperm(len(indices), generator=generator)[:count]]
