@@ -1,6 +1,7 @@
 """The largest inputs that are accepted. Each is checked before its memory is taken."""
 
 from collections.abc import Iterable
+from pathlib import Path
 
 from hyro_mmseg.errors import InputError
 
@@ -18,6 +19,20 @@ MAX_TABLE_BYTES = 2_000_000
 
 MAX_JSON_BYTES = 64_000_000
 """Of a class list in JSON, which may be a whole file of COCO annotations."""
+
+MAX_ONNX_PROMPTS = 1000
+"""An ONNX file holds the scores of all its prompts at once."""
+
+MAX_EXPORT_BYTES = 1_000_000_000
+"""Of one file of a labelling tool's export."""
+
+MAX_ARCHIVE_BYTES = 4_000_000_000
+"""Of all that a zip archive holds."""
+
+
+def check_file_size(path: Path, limit: int) -> None:
+    if (size := path.stat().st_size) > limit:
+        raise InputError(f'{path} has {size:,} bytes, and the limit is {limit:,}. Split it.')
 
 
 def check_image_size(width: int, height: int, source: object) -> None:

@@ -13,7 +13,7 @@ from hyro_mmseg.vocabulary import BACKGROUND, Vocabulary
 
 Classes = Vocabulary | str | os.PathLike | Iterable[str] | Mapping[str, str | Sequence[str]]
 
-_LIST_SUFFIXES = ('.txt', '.csv', '.tsv', '.json', '.names')
+_LIST_SUFFIXES = ('.txt', '.csv', '.tsv', '.json', '.names', '.yaml', '.yml', '.xml')
 
 
 def names_a_list(word: str) -> bool:

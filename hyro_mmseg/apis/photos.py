@@ -12,7 +12,7 @@ from PIL import Image
 
 from hyro_mmseg.datasets.files import read_image, rgb_of
 from hyro_mmseg.datasets.pixels import to_bytes
-from hyro_mmseg.datasets.source import IMAGE_SUFFIXES, list_files
+from hyro_mmseg.datasets.source import IMAGE_SUFFIXES, list_inputs
 from hyro_mmseg.errors import InputError
 from hyro_mmseg.limits import check_image_size
 
@@ -58,7 +58,7 @@ def to_pixels(photo: Photo) -> np.ndarray:
 
 def photos_in(folder: Path) -> list[Path]:
     """The photos in and below a folder, in order, without our own output."""
-    found: Iterable[list[Path]] = list_files(folder, IMAGE_SUFFIXES + _OTHER_SUFFIXES).values()
+    found: Iterable[list[Path]] = list_inputs(folder, IMAGE_SUFFIXES + _OTHER_SUFFIXES).values()
     paths = [
         p for same in found for p in same if not p.name.endswith((LABELS_SUFFIX, OVERLAY_SUFFIX))
     ]

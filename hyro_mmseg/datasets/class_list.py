@@ -23,7 +23,7 @@ class ClassList:
 
 
 def read_class_list(path: str | Path, any_script: bool = False) -> ClassList:
-    """Read a text, CSV or JSON file. A class is asked for by its name and by each synonym.
+    """Read a text, CSV, JSON, YAML or XML file. A class's name and synonyms are its prompts.
 
     See :func:`~hyro_mmseg.vocabulary.prompts_among` for ``any_script``.
     """
@@ -33,7 +33,8 @@ def read_class_list(path: str | Path, any_script: bool = False) -> ClassList:
     try:
         return _class_list(read_records(path), any_script)
     except InputError as error:
-        raise InputError(f'{path}: {error}') from None
+        named = str(error).startswith(str(path))
+        raise InputError(str(error) if named else f'{path}: {error}') from None
     except RecursionError:
         raise InputError(f'{path}: it is nested too deeply for a class list.') from None
 
@@ -59,7 +60,9 @@ def _class_list(records: list[Record], any_script: bool) -> ClassList:
     phrases = [_phrases(record.get('name')) for record in records]
     if [] in phrases:
         raise InputError(f'class {phrases.index([])} has no name: {records[phrases.index([])]}.')
-    names = [first for first, *_ in phrases]
+    # "bag, purse" and "bag, suitcase" are two classes, so each keeps all of its name.
+    firsts = Counter(first for first, *_ in phrases)
+    names = [', '.join(own) if firsts[own[0]] > 1 else own[0] for own in phrases]
     prompts = {
         name: prompts_among([*own, *_phrases(record.get('synonyms'))], any_script)
         for name, own, record in zip(names, phrases, records, strict=True)

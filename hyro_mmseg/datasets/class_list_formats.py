@@ -4,12 +4,14 @@ import csv
 import json
 import re
 import unicodedata
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import ftfy
 
+from hyro_mmseg.datasets.tool_lists import read_known_lines, read_tool_list, without_bullets
 from hyro_mmseg.errors import InputError, reason
 from hyro_mmseg.limits import (
     MAX_CLASSES,
@@ -46,6 +48,7 @@ _TITLE = re.compile(r':$|\b(classes|labels|categories|(class|label) (list|names)
 # Not a colour, and not a spreadsheet's #REF! or #N/A.
 _COMMENT = re.compile(r'"?#(?![0-9a-fA-F]{6}\b|[A-Z/0]+[!?]|N/A)|sep=.$|```')
 _NUMBERED = re.compile(r'(?P<id>\d+)(?:\s*[:=.)]\s*|\s+)(?P<name>\D.*)')
+_SPACED = re.compile(r'\d+\s+\w')
 _NUMBERED_AFTER = re.compile(r'(?P<name>\D.*?)\s*[:=]\s*(?P<id>\d+)')
 _ID_HEADING = re.compile(r'(id|index|idx|code|value|number|label|class)$|^(no|nr|num|)$')
 _INTEGER = re.compile(r'-?\d+([.,]0+)?|\d(\.\d+)?[eE]\+\d+')
@@ -65,6 +68,8 @@ def read_records(path: Path) -> list[Record]:
         raise InputError(f'it is damaged: {reason(error)}.') from None
     if re.search('[\x00-\x08\x0e-\x1f]', text):
         raise InputError('it holds control characters, so it is not a text, CSV or JSON file.')
+    if (records := read_tool_list(path, text)) is not None:
+        return _from_json(records)
     if is_json:
         try:
             return _from_json(json.loads(text))
@@ -73,13 +78,31 @@ def read_records(path: Path) -> list[Record]:
         except ValueError as error:
             raise InputError(f'it is not valid JSON: {reason(error)}.') from None
     lines = [line for line in text.splitlines(keepends=True) if not _COMMENT.match(line.strip())]
+    if (records := read_known_lines(lines)) is not None:
+        return _from_json(records)
+    lines = without_bullets(lines)
     # Titles, headings and gaps are no classes, so the exact count is checked later.
     if (filled := sum(bool(line.strip(_DELIMITERS + ' \r\n')) for line in lines)) > 2 * MAX_CLASSES:
         check_class_count(filled)
     tables = [_split(lines, delimiter) for delimiter in _DELIMITERS]
     rows = [_trimmed(row) for row in max(tables, key=_fit)]
     check_name_lengths(row[0] for row in rows if row)  # before any pattern is tried on them
-    return _from_rows([row for row in rows if row], first_stands_apart=_stands_apart(rows))
+    filled_rows = [row for row in rows if row]
+    records = _from_rows(filled_rows, first_stands_apart=_stands_apart(rows))
+    _warn_of_title(path, filled_rows, records)
+    return records
+
+
+def _warn_of_title(path: Path, rows: list[list[str]], records: list[Record]) -> None:
+    """Above bare names, a line that was taken for a title could be a class."""
+    if len(rows) > len(records) and not any('id' in record for record in records):
+        title, *others = rows[0]
+        if not others and not title.endswith(':') and not _normal(title).endswith('name'):
+            warnings.warn(
+                f'{path}: the first line, {title!r}, is read as a title. If it is a class, put a '
+                'line "name" above it. If not, start it with "# ".',
+                stacklevel=1,
+            )
 
 
 def _from_json(data: Any) -> list[Record]:
@@ -188,7 +211,10 @@ def _without_header(rows: list[list[str]], one_line_is_a_list: bool = True) -> l
         return [{'name': cell} for cell in rows[0]]
     for pattern in (_NUMBERED, _NUMBERED_AFTER):
         matches = [match for row in rows if (match := pattern.fullmatch(row[0]))]
-        if len(matches) == len(rows) > 1:
+        # In "30 km/h sign" and "50 km/h sign", the numbers are part of the names.
+        distinct = len({match['name'] for match in matches}) == len(matches)
+        in_names = not distinct and all(_SPACED.match(row[0]) for row in rows)
+        if len(matches) == len(rows) > 1 and not in_names:
             rows = [
                 [*m.group('id', 'name'), *row[1:]] for m, row in zip(matches, rows, strict=True)
             ]

@@ -35,6 +35,8 @@ def _vocabulary(dataset: Mapping, of_model: Any) -> Vocabulary | None:
     classes = dataset.get('classes') or _classes_of_mmseg(dataset)
     if dataset.get('benchmark'):
         return Vocabulary.of_benchmark(dataset['benchmark'])
+    if isinstance(classes, Mapping):
+        return Vocabulary.of(classes)
     if isinstance(classes, list | tuple):
         return Vocabulary.from_names(classes)
     if classes and not isinstance(of_model, Mapping) and Path(classes).expanduser().is_file():

@@ -14,7 +14,7 @@ from mmseg.registry import DATASETS
 
 from hyro_mmseg.compat.ignore_index import IGNORE_KEY, ByteSafeId
 from hyro_mmseg.datasets.benchmarks import BENCHMARKS
-from hyro_mmseg.datasets.own_data import open_folders
+from hyro_mmseg.datasets.own_data import Listed, open_own_data
 from hyro_mmseg.datasets.padding import ignore_padding
 from hyro_mmseg.datasets.source import Source, spread
 from hyro_mmseg.datasets.transforms import FixedAugmentations
@@ -50,7 +50,7 @@ def open_source(
     data_root: str | Path = 'data',
     images: str | Path | None = None,
     masks: str | Path | None = None,
-    classes: str | Path | Sequence[str] | None = None,
+    classes: Listed = None,
     ignore: Sequence[int | str] = (),
     reduce_zero_label: bool = False,
 ) -> Source:
@@ -59,15 +59,16 @@ def open_source(
     Args:
         benchmark, split, data_root: A key of ``BENCHMARKS``, ``'train'`` or ``'val'``, and the
             folder that holds the data sets.
-        images, masks, classes: In their place, two folders and a class list: a file, or names.
-        ignore: Ids and colours in the user's masks that mark unlabelled pixels.
+        images, masks, classes: In their place, a folder of photos; a folder of masks or a labelling
+            tool's export; and a class list, as a file or names, unless ``masks`` brings one.
+        ignore: Ids and colours in the masks, or an export's classes, that are left unlabelled.
         reduce_zero_label: In the user's masks 0 is unlabelled, and the first class is 1.
     """
-    if images and masks and classes and not benchmark:
+    if images and masks and not benchmark:
         folders = Path(images).expanduser(), Path(masks).expanduser()
-        return _once(open_folders, *folders, classes, ignore, reduce_zero_label)
+        return _once(open_own_data, *folders, classes, ignore, reduce_zero_label)
     if not benchmark or images or masks or classes:
-        raise InputError('Give either a benchmark, or all of images, masks and classes.')
+        raise InputError('Give either a benchmark, or both images and masks.')
     if ignore or reduce_zero_label:
         raise InputError(f"{benchmark}'s ids are known: leave out ignore and reduce_zero_label.")
     if benchmark not in BENCHMARKS:
@@ -98,7 +99,7 @@ class OpenVocabDataset(BaseSegDataset):
         data_root: str | Path = 'data',
         images: str | Path | None = None,
         masks: str | Path | None = None,
-        classes: str | Path | Sequence[str] | None = None,
+        classes: Listed = None,
         ignore: Sequence[int | str] = (),
         reduce_zero_label: bool = False,
         class_balance: float = 0.0,

@@ -1,5 +1,6 @@
 """Reading photos and label files."""
 
+import re
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -92,11 +93,21 @@ def rgb_of(picture: Image.Image) -> np.ndarray:
         return as_displayed(ImageOps.exif_transpose(picture), source)
 
 
+def upright_size(path: Path) -> tuple[int, int]:
+    """A photo's height and width, once it is turned by its EXIF orientation."""
+    with _opened(path) as picture:
+        return picture.height, picture.width
+
+
 def read_mask(path: str | Path) -> Mask:
     """A label map that was saved as a picture, in any mode."""
     with _opened(path) as picture:
         if picture.format == 'JPEG':
             raise InputError(f'{path} is a JPEG, which blurs ids. Save masks as PNG.')
+        if _is_lossy(picture, Path(path)):
+            raise InputError(f'{path} is compressed with loss, which blurs ids. Save masks as PNG.')
+        if picture.mode in ('LA', 'RGBA') and _is_alpha_alone(picture):
+            return Mask(_ids(np.asarray(picture.getchannel('A')), path))
         if picture.mode not in ('P', 'PA', 'RGB', 'RGBA', 'CMYK'):
             return Mask(_ids(np.atleast_3d(np.asarray(picture))[..., 0], path))
         rgb = _rgb(picture)
@@ -109,6 +120,19 @@ def read_mask(path: str | Path) -> Mask:
         # A palette that repeats a level, or is just black and white, is there to be looked at.
         as_ids = indices.max() < len(set(levels)) == len(levels) and set(levels) != {0, 255}
         return Mask(indices, colours, greys if as_ids else None)
+
+
+def _is_lossy(picture: Image.Image, path: Path) -> bool:
+    if picture.format == 'WEBP':  # Its first chunk of pixels is "VP8L" if it is lossless.
+        return re.findall(b'VP8[ L]', path.read_bytes())[0] != b'VP8L'
+    in_tiff = 'jpeg' in str(picture.info.get('compression'))
+    return in_tiff or picture.format in ('MPO', 'AVIF', 'HEIF')
+
+
+def _is_alpha_alone(picture: Image.Image) -> bool:
+    """Whether the picture is of one colour, and only its transparency varies."""
+    *colours, alpha = (len(band.getcolors() or ()) for band in picture.split())
+    return alpha > 1 and set(colours) == {1}
 
 
 def _greys(rgb: np.ndarray) -> np.ndarray | None:

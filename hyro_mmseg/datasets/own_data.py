@@ -1,40 +1,102 @@
-"""A user's own data: a folder of photos, a folder of masks and a class list."""
+"""A user's own data: a folder of photos, with masks and a class list or with a tool's export."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
+from typing import cast
 
 import numpy as np
+from mmengine.logging import print_log
 
+from hyro_mmseg.datasets.archives import unpacked
 from hyro_mmseg.datasets.class_list import ClassList, parse_colour, read_class_list
+from hyro_mmseg.datasets.exports import open_export
 from hyro_mmseg.datasets.files import read_mask
 from hyro_mmseg.datasets.labels import LabelCoding, numbered
-from hyro_mmseg.datasets.source import IMAGE_SUFFIXES, Pair, Source, list_files, pair_up, spread
+from hyro_mmseg.datasets.source import IMAGE_SUFFIXES, Pair, Source, list_inputs, pair_up, spread
 from hyro_mmseg.errors import InputError
+from hyro_mmseg.formats import read_export
 from hyro_mmseg.vocabulary import IGNORE_INDEX, Vocabulary
 
+Listed = str | Path | Sequence[str] | Mapping | None
+"""A class list's file, names, or the fields of a ``Vocabulary``."""
+
 _MASK_SUFFIXES = [tag + suffix for tag in ('_mask', '.labels', '') for suffix in IMAGE_SUFFIXES]
+_VOC_MASKS = 'SegmentationClass'
+# of Roboflow, CVAT, labelme, `hyro predict`, and by hand
+_CLASS_LISTS = ('_classes.csv', 'labelmap.txt', 'class_names.txt', 'classes.json', 'classes.txt')
 _MASKS_TO_INSPECT = 200
 _NAMES_OF_ZERO = ('background', 'bg', 'unlabeled', 'unlabelled', 'void')
+
+
+def open_own_data(
+    images: Path,
+    masks: Path,
+    classes: Listed = None,
+    ignore: Sequence[int | str] = (),
+    reduce_zero_label: bool = False,
+) -> Source:
+    """Read ``masks`` as a folder of pictures if it has one for a photo, else as a tool's export."""
+    images, masks = unpacked(images), unpacked(masks)
+    if masks.suffix and not masks.exists():
+        raise InputError(f'{masks} does not exist.')
+    if (masks / _VOC_MASKS).is_dir():  # as CVAT and labelme write them
+        masks = masks / _VOC_MASKS
+    photos = list_inputs(images, IMAGE_SUFFIXES)
+    pictures = list_inputs(masks, _MASK_SUFFIXES) if masks.is_dir() else {}
+    has_masks = any(
+        mask.suffix.lower() not in ('.jpg', '.jpeg') and not mask.samefile(photos[name][0])
+        for name in photos.keys() & pictures.keys()
+        for mask in pictures[name]
+    )
+    is_panoptic = not classes and Path(f'{masks}.json').is_file()
+    export = (
+        read_export(masks) if photos and masks.exists() and (is_panoptic or not has_masks) else None
+    )
+    if export is None:
+        return open_folders(images, masks, classes, ignore, reduce_zero_label)
+    if reduce_zero_label:
+        raise InputError(f'{masks} labels by name, not by id. Leave reduce_zero_label out.')
+    ignored = [str(name) for name in ([ignore] if isinstance(ignore, int | str) else ignore)]
+    files = [photo for same in photos.values() for photo in same]
+    vocabulary = _class_list(classes, masks).vocabulary if classes else None
+    return open_export(export, images, files, vocabulary, ignored)
+
+
+def held_out(own: Mapping, source: Source, images: str | Path, masks: str | Path) -> dict:
+    """The dataset arguments for other photos, which are read with the classes of ``source``."""
+    settings = {**own, 'images': str(images), 'masks': str(masks)}
+    if source.from_export:  # Another export may list fewer classes, or in another order.
+        settings['classes'] = own.get('classes') or asdict(source.vocabulary)
+    elif source.coding.ignores(255):  # A few masks alone could suggest otherwise.
+        settings['ignore'] = [*own.get('ignore', ()), 255]
+    return settings
 
 
 def open_folders(
     images: Path,
     masks: Path,
-    classes: str | Path | Sequence[str],
+    classes: Listed,
     ignore: Sequence[int | str] = (),
     reduce_zero_label: bool = False,
 ) -> Source:
     """Pair each photo with the mask of the same name, with or without ``_mask`` or ``.labels``."""
-    listed = (
-        read_class_list(classes)
-        if isinstance(classes, str | Path)
-        else ClassList(Vocabulary.from_names(classes))
-    )
-    photos, labels = list_files(images, IMAGE_SUFFIXES), list_files(masks, _MASK_SUFFIXES)
+    listed = _class_list(classes, masks) if classes else None
+    photos, labels = list_inputs(images, IMAGE_SUFFIXES), list_inputs(masks, _MASK_SUFFIXES)
     for folder, found in ((images, photos), (masks, labels)):
         if not found:
             problem = 'holds no pictures' if folder.is_dir() else 'is not a folder'
             raise InputError(f'{folder} {problem}. Expected files such as {folder / "a.png"}.')
+    listed = listed or _class_list(None, masks)
+    if images.samefile(masks):  # as Roboflow has them
+        photos = {
+            n: files
+            for n, files in photos.items()
+            if not n.endswith(('_mask', '.labels', '.overlay'))
+        }
+        labels = {
+            n: [m for m in files if m not in photos.get(n, ())] for n, files in labels.items()
+        }
     for name in [name for name in labels if name.endswith('.overlay') and name not in photos]:
         del labels[name]  # `hyro predict` writes one beside each label map.
     # A photo's own name may end in "_mask".
@@ -54,6 +116,22 @@ def open_folders(
         problems,
         'A photo a.jpg needs one mask, a.png or a_mask.png. `hyro check_data` lists all faults.',
     )
+
+
+def _class_list(classes: Listed, masks: Path) -> ClassList:
+    """The classes that were given, or else the list that a tool left in or beside the masks."""
+    if isinstance(classes, Mapping):
+        return ClassList(Vocabulary.of(classes))
+    if classes and isinstance(classes, str | Path):
+        return read_class_list(classes)
+    if classes:
+        return ClassList(Vocabulary.from_names(cast(Sequence[str], classes)))
+    for folder in (masks, masks.absolute().parent):
+        for name in _CLASS_LISTS:
+            if (path := folder / name).is_file():
+                print_log(f'Classes are read from {path}', 'current')
+                return read_class_list(path)
+    raise InputError(f'{masks} does not name its classes. Give a class list with --classes.')
 
 
 def _coding(

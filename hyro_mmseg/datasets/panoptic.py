@@ -8,6 +8,7 @@ import numpy as np
 
 from hyro_mmseg.datasets.files import Mask, read_image
 from hyro_mmseg.errors import InputError, reason
+from hyro_mmseg.formats.coco import segment_ids
 
 
 def read_panoptic_mask(path: str | Path) -> Mask:
@@ -17,7 +18,7 @@ def read_panoptic_mask(path: str | Path) -> Mask:
     categories = _categories_by_file(listing).get(path.name)
     if categories is None:
         raise InputError(f'{listing} has no annotation for {path.name}.')
-    segments = read_image(path) @ np.array([1, 1 << 8, 1 << 16], np.int32)
+    segments = segment_ids(read_image(path))
     used = np.unique(segments).tolist()
     if unknown := [segment for segment in used if segment and segment not in categories]:
         raise InputError(f'{path} has the segment {unknown[0]}, which {listing} does not list.')

@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from hyro_mmseg.datasets.labels import LabelCoding
 from hyro_mmseg.errors import InputError, first_few
+from hyro_mmseg.formats import WRITERS
 from hyro_mmseg.vocabulary import Vocabulary
 
 IMAGE_SUFFIXES = (
@@ -46,6 +47,7 @@ class Source:
         official_count: How many images there should be, if that is known.
         max_short_side: Larger photos and their labels are shrunk to this as they are loaded.
         as_stored: Photos are not turned upright, and each label map is resized to its photo.
+        from_export: The labels are painted from a tool's export, so a pair's mask is no file.
     """
 
     description: str
@@ -57,6 +59,7 @@ class Source:
     official_count: int | None = None
     max_short_side: int | None = None
     as_stored: bool = False
+    from_export: bool = False
 
     def sample_info(self) -> dict:
         """What the pipeline needs to know of a sample, beside its two paths."""
@@ -96,6 +99,16 @@ def list_files(folder: Path, suffixes: Sequence[str]) -> dict[str, list[Path]]:
             if suffix and not name.startswith('.'):
                 files[prefix + name[: -len(suffix)]].append(Path(parent, name))
     return dict(files)
+
+
+def list_inputs(folder: Path, suffixes: Sequence[str]) -> dict[str, list[Path]]:
+    """:func:`list_files`, without the subfolders that ``hyro predict --format`` has written."""
+    ours = tuple(
+        (listing.parent / writer.output).relative_to(folder).as_posix() + '/'
+        for listing in (*folder.glob('classes.json'), *folder.glob('*/classes.json'))
+        for writer in WRITERS.values()
+    )
+    return {n: files for n, files in list_files(folder, suffixes).items() if not n.startswith(ours)}
 
 
 def _refuse_unreadable(error: OSError) -> None:

@@ -14,6 +14,7 @@ from mmseg.registry import TRANSFORMS
 from PIL import Image
 
 from hyro_mmseg.datasets.files import read_image
+from hyro_mmseg.datasets.source import Pair, Source
 from hyro_mmseg.errors import InputError
 from hyro_mmseg.limits import check_image_size
 
@@ -69,6 +70,13 @@ class LoadLabels(BaseTransform):
         results['gt_seg_map'] = _shrink(labels, limit, cv2.INTER_NEAREST)
         results['seg_fields'].append('gt_seg_map')
         return results
+
+
+def load_pair(source: Source, pair: Pair) -> tuple[np.ndarray, np.ndarray]:
+    """A photo in RGB and its class indices, loaded and checked as in training."""
+    paths = {'img_path': pair.image, 'seg_map_path': pair.mask}
+    sample = LoadLabels()(LoadImage()({**paths, **source.sample_info()}))
+    return sample['img'][..., ::-1], sample['gt_seg_map']
 
 
 @TRANSFORMS.register_module()

@@ -1,6 +1,5 @@
 """The table and the files of a test run."""
 
-import csv
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,6 +9,7 @@ from prettytable import PrettyTable
 
 from hyro_mmseg import atomic
 from hyro_mmseg.evaluation.metric import ClassScore
+from hyro_mmseg.formats.summary import write_table
 
 
 def results_table(
@@ -38,13 +38,5 @@ def write_results(results: Mapping[str, Mapping], path: Path) -> None:
 
 @master_only
 def write_class_scores(scores: Sequence[ClassScore], path: Path) -> None:
-    # Without the byte-order mark, Excel garbles names that are not ASCII.
-    with atomic.writing(path) as draft, draft.open('w', encoding='utf-8-sig', newline='') as file:
-        writer = csv.writer(file)
-        writer.writerow(['index', 'name', 'IoU', 'true_pixels', 'predicted_pixels'])
-        writer.writerows([i, _as_text(name), *rest] for i, (name, *rest) in enumerate(scores))
-
-
-def _as_text(name: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return f"'{name}" if name.lstrip().startswith(('=', '+', '-', '@')) else name
+    header = ['index', 'name', 'IoU', 'true_pixels', 'predicted_pixels']
+    write_table(path, [header, *([index, *score] for index, score in enumerate(scores))])

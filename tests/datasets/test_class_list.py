@@ -139,3 +139,43 @@ def test_damage_gives_a_list_or_our_own_error(tmp_path, name):
         except InputError:
             outcomes.add('refused')
     assert outcomes == {True, 'refused'}
+
+
+RED, GREEN = (255, 0, 0), (0, 255, 0)
+STUDIO = (
+    '<View><BrushLabels name="tag"><Label value="Cat"/><Label value="Dog"/></BrushLabels></View>'
+)
+
+
+@pytest.mark.parametrize('saving', ['clean', 'bom', 'crlf', 'utf-16', 'blank lines'])
+@pytest.mark.parametrize(
+    ('name', 'content', 'names', 'ids', 'colours'),
+    [
+        ('a.txt', '__ignore__\n_background_\ncat\n', ('background', 'cat'), (), ()),
+        ('a.yaml', "train: ../a\n\nnc: 2\nnames: ['cat', no]\n", ('cat', 'no'), (), ()),
+        ('a.yml', 'names:\n  0: cat\n  2: dog\n', ('cat', 'dog'), (0, 2), ()),
+        ('a.xml', STUDIO, ('Cat', 'Dog'), (), ()),
+        ('a.txt', '255 0 0 cat\n0 255 0 hot dog\n', ('cat', 'hot dog'), (), (RED, GREEN)),
+        ('a.txt', 'cat (255, 0, 0)\ndog (0, 255, 0)\n', ('cat', 'dog'), (), (RED, GREEN)),
+        ('a.txt', '# a:b\ncat:255,0,0::\ndog:0,255,0::\n', ('cat', 'dog'), (), (RED, GREEN)),
+        ('a.txt', 'sky 0\ndog 2\ncat 1\n', ('sky', 'dog', 'cat'), (0, 2, 1), ()),
+        ('a.txt', 'type 1\ntype 2\n', ('type 1', 'type 2'), (), ()),
+        ('a.txt', '- cat\n- dog\n', ('cat', 'dog'), (), ()),
+        ('a.txt', "['cat',\n 'dog']\n", ('cat', 'dog'), (), ()),
+        ('a.txt', '[unknown]\n<b>x</b>\n', ('[unknown]', '<b>x</b>'), (), ()),
+        ('a.txt', '30 km/h sign\n50 km/h sign\n', ('30 km/h sign', '50 km/h sign'), (), ()),
+        ('a.json', '["bag, purse", "bag, suitcase"]', ('bag, purse', 'bag, suitcase'), (), ()),
+    ],
+)
+def test_lists_of_other_tools(tmp_path, saving, name, content, names, ids, colours):
+    listed = read(tmp_path, name, SAVINGS[saving](content))
+    assert (listed.vocabulary.names, listed.ids, listed.vocabulary.colours) == (names, ids, colours)
+
+
+@pytest.mark.filterwarnings('error')
+@pytest.mark.parametrize('first', ['label', 'shipping labels'])
+def test_a_first_line_is_never_dropped_without_a_word(tmp_path, first):
+    with pytest.warns(UserWarning, match=f'{first!r}, is read as a title.*put a line "name"'):
+        read(tmp_path, 'a.txt', f'{first}\nbox\ntape')
+    listed = read(tmp_path, 'a.txt', f'name\n{first}\nbox\ntape')
+    assert listed.vocabulary.names == (first, 'box', 'tape')

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from hyro_mmseg import IGNORE_INDEX, InputError
-from hyro_mmseg.datasets import OpenVocabDataset
+from hyro_mmseg.datasets import OpenVocabDataset, open_source
 
 X = IGNORE_INDEX
 TWO, THREE = 'background\ncat', 'background\ncat\ndog'
@@ -155,3 +155,17 @@ def test_an_empty_folder_and_a_bare_string(tmp_path):
         OpenVocabDataset(images=tmp_path, masks=tmp_path, classes=['cat'])
     with pytest.raises(InputError, match='The class list cat does not exist'):
         OpenVocabDataset(images=tmp_path, masks=tmp_path, classes='cat')
+
+
+@pytest.mark.parametrize('colour', [BLACK, (255, 255, 255)])
+def test_a_mask_in_the_alpha_channel(tmp_path, colour):
+    assert labels_of(tmp_path, TWO, picture([(*colour, 0), (*colour, 255)])) == [0, 1]
+
+
+def test_only_a_lossless_webp_is_a_mask(tmp_path):
+    mask = picture([0, 1, 2])
+    with pytest.raises(InputError, match=r'a\.webp is compressed with loss'):
+        labels_of(tmp_path, THREE, mask, mask_name='a.webp')
+    mask.save(tmp_path / 'masks' / 'a.webp', lossless=True)
+    source = open_source(images=tmp_path / 'images', masks=tmp_path / 'masks', classes=[*'abc'])
+    assert source.coding.read(source.pairs[0].mask).tolist() == [[0, 1, 2]]

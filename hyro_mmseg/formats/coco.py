@@ -1,0 +1,139 @@
+"""COCO JSON: polygons, run-length masks and panoptic segments. Roboflow exports it too."""
+
+import json
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from PIL import Image
+from pycocotools import mask as coco_mask
+
+from hyro_mmseg import atomic
+from hyro_mmseg.formats import shapes
+from hyro_mmseg.formats.export import Entry, Export, Shape, Size, reading, tidy
+from hyro_mmseg.formats.writer import MAKER, Writer, regions_of
+from hyro_mmseg.limits import check_image_size
+from hyro_mmseg.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    from hyro_mmseg.apis.prediction import Prediction
+
+PANOPTIC = 'COCO panoptic'
+
+
+class CocoWriter(Writer):
+    """``annotations.json``, with a run-length mask for each class of each photo."""
+
+    output = 'annotations.json'
+    names_photos = True
+
+    def __init__(self, folder: Path, vocabulary: Vocabulary) -> None:
+        super().__init__(folder, vocabulary)
+        self._images: list[dict] = []
+        self._annotations: list[dict] = []
+
+    def add(self, prediction: 'Prediction', stem: str, photo: str) -> None:
+        number, (height, width) = len(self._images) + 1, prediction.labels.shape
+        self._images.append({'id': number, 'file_name': photo, 'height': height, 'width': width})
+        for region in regions_of(prediction):
+            rle = coco_mask.encode(np.asfortranarray(region.mask, np.uint8))
+            self._annotations.append(
+                {
+                    'id': len(self._annotations) + 1,
+                    'image_id': number,
+                    'category_id': region.id + 1,
+                    'segmentation': {'size': [height, width], 'counts': rle['counts'].decode()},
+                    'bbox': coco_mask.toBbox(rle).tolist(),
+                    'area': int(coco_mask.area(rle)),
+                    'iscrowd': 0,
+                    'score': region.score,
+                }
+            )
+
+    def close(self) -> None:
+        names = enumerate(self.vocabulary.names, 1)
+        data = {
+            'info': {'description': f'Model-labelled by {MAKER}'},
+            'licenses': [],
+            'categories': [{'id': id_, 'name': name, 'supercategory': ''} for id_, name in names],
+            'images': self._images,
+            'annotations': self._annotations,
+        }
+        atomic.write_text(self.path, json.dumps(data))
+
+
+def read(path: Path, data: Any) -> Export | None:
+    if not (
+        isinstance(data, dict) and 'annotations' in data and data.keys() & {'images', 'categories'}
+    ):
+        return None
+    export = Export('COCO', path, ordered=False)
+    with reading(path):
+        annotations, images = list(data['annotations']), list(data['images'])
+        categories = sorted(data['categories'], key=lambda category: category['id'])
+        names = {category['id']: tidy(category['name']) for category in categories}
+    entries = {}
+    for number, image in enumerate(images, 1):
+        with reading(f'{path}, image {number},'):
+            if image['id'] in entries:
+                raise ValueError(f'another image has the id {image["id"]} too')
+            size = int(image['height']), int(image['width'])
+            entries[image['id']] = Entry(image['file_name'].strip(), size)
+    for number, annotation in enumerate(annotations, 1):
+        with reading(where := f'{path}, annotation {number},'):
+            entry = _look_up(entries, annotation, 'image_id')
+            if 'segments_info' in annotation:
+                export.kind, export.complete = PANOPTIC, True
+                picture = path.with_suffix('') / Path(annotation['file_name']).name
+                for segment in annotation['segments_info']:
+                    draw = partial(_draw_segment, picture, int(segment['id']))
+                    entry.shapes.append(Shape(_look_up(names, segment, 'category_id'), draw, where))
+            elif mask := annotation.get('segmentation'):
+                name = _look_up(names, annotation, 'category_id')
+                entry.shapes.append(Shape(name, partial(_draw, mask), where))
+            else:
+                export.notes['boxes without a mask, skipped'] += 1
+    export.entries = list(entries.values())
+    # Roboflow lists the project itself as category 0, which is the parent of all the others.
+    parents = {category.get('supercategory') for category in categories if category['id']}
+    used = {annotation.get('category_id') for annotation in annotations}
+    if 0 not in used and parents == {names.get(0, '')}:
+        names.pop(0, None)
+    export.names = list(dict.fromkeys(names.values()))
+    return export
+
+
+@lru_cache(maxsize=1)
+def _segments(picture: Path) -> np.ndarray:
+    with Image.open(picture) as opened:
+        check_image_size(*opened.size, picture)
+        return segment_ids(np.asarray(opened.convert('RGB')))
+
+
+def segment_ids(rgb: np.ndarray) -> np.ndarray:
+    """The segment of each pixel of a panoptic PNG ``(H, W, 3)``, with 0 where unlabelled."""
+    return rgb @ np.array([1, 1 << 8, 1 << 16], np.int32)
+
+
+def _look_up(table: dict, item: dict, key: str) -> Any:
+    if item[key] not in table:
+        raise ValueError(f'its {key} {item[key]!r} is not listed')
+    return table[item[key]]
+
+
+def _draw_segment(picture: Path, segment: int, size: Size) -> np.ndarray:
+    return _segments(picture) == segment
+
+
+def _draw(segmentation: list | dict, size: Size) -> np.ndarray:
+    if isinstance(segmentation, list):
+        return shapes.fill([shapes.points_of(polygon) for polygon in segmentation], size)
+    if tuple(segmentation['size']) != size:
+        raise ValueError(f'its mask has the size {segmentation["size"]}, and its image {[*size]}')
+    if isinstance(counts := segmentation['counts'], list):
+        return shapes.from_runs(counts, size[::-1]).T
+    mask = coco_mask.decode(segmentation)
+    if coco_mask.area(segmentation) != mask.sum():  # pycocotools leaves the rest unset.
+        raise ValueError('its runs do not fill the image')
+    return mask.astype(bool)

@@ -1,0 +1,138 @@
+"""CVAT's own format, "CVAT for images 1.1"."""
+
+import json
+import zipfile
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from hyro_mmseg import atomic
+from hyro_mmseg.errors import InputError
+from hyro_mmseg.formats import shapes
+from hyro_mmseg.formats.export import Entry, Export, Shape, Size, read_xml, reading, tidy
+from hyro_mmseg.formats.writer import MAKER, Writer, check_xml_text, hex_colours, regions_of
+from hyro_mmseg.limits import check_image_size
+from hyro_mmseg.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    from hyro_mmseg.apis.prediction import Prediction
+
+
+class CvatWriter(Writer):
+    """``cvat.zip``, with the photos, and ``cvat-labels.json`` to make a task's labels from."""
+
+    output = 'cvat.zip'
+    names_photos = True
+
+    def __init__(self, folder: Path, vocabulary: Vocabulary) -> None:
+        super().__init__(folder, vocabulary)
+        check_xml_text(*vocabulary.names)
+        self._labels = [
+            {'name': name, 'color': colour, 'type': 'any', 'attributes': []}
+            for name, colour in zip(vocabulary.names, hex_colours(vocabulary), strict=True)
+        ]
+        self._images: list[Element] = []
+        self._photos: dict[str, Path | np.ndarray] = {}
+
+    def add(self, prediction: 'Prediction', stem: str, photo: str) -> None:
+        check_xml_text(photo)
+        height, width = prediction.labels.shape
+        image = _element('image', id=len(self._images), name=photo, width=width, height=height)
+        for region in regions_of(prediction):
+            left, top, width, height = cv2.boundingRect(region.mask.astype(np.uint8))
+            runs = shapes.runs_of(region.mask[top : top + height, left : left + width])
+            box = {'left': left, 'top': top, 'width': width, 'height': height}
+            usual = {'source': 'auto', 'occluded': 0, 'z_order': 0}
+            rle = ', '.join(map(str, runs))
+            image.append(_element('mask', label=region.name, rle=rle, **box, **usual))
+        self._images.append(image)
+        saved = self.path.parent / photo  # a frame of a video
+        self._photos[photo] = prediction.path or (saved if saved.is_file() else prediction.image)
+
+    def close(self) -> None:
+        root = Element('annotations')
+        SubElement(root, 'version').text = '1.1'
+        task = SubElement(SubElement(root, 'meta'), 'task')
+        for tag, text in (('name', MAKER), ('size', len(self._images)), ('mode', 'annotation')):
+            SubElement(task, tag).text = str(text)
+        labels = SubElement(task, 'labels')
+        for fields in self._labels:
+            label = SubElement(labels, 'label')
+            for tag, value in fields.items():
+                SubElement(label, tag).text = str(value) if value else None
+        root.extend(self._images)
+        indent(root)
+        with (
+            atomic.writing(self.path) as draft,
+            zipfile.ZipFile(draft, 'w', zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive,
+        ):
+            archive.comment = self.signature
+            archive.writestr('annotations.xml', tostring(root, 'utf-8', xml_declaration=True))
+            for name, photo in self._photos.items():
+                if isinstance(photo, Path):
+                    archive.write(photo, f'images/{name}', zipfile.ZIP_STORED)
+                else:
+                    with archive.open(f'images/{name}', 'w') as file:
+                        Image.fromarray(photo).save(file, 'PNG')
+        atomic.write_text(self.path.with_name('cvat-labels.json'), json.dumps(self._labels))
+
+
+def read(path: Path) -> Export | None:
+    root = read_xml(path)
+    if root.tag != 'annotations':
+        return None
+    if root.find('track') is not None:
+        raise InputError(f'{path} holds tracks of a video. Export it as "CVAT for images 1.1".')
+    with reading(path):
+        export = Export('CVAT', path, label_names(root))
+    for number, image in enumerate(root.iterfind('image'), 1):
+        with reading(where := f'{path}, image {image.get("name", number)},'):
+            size = int(image.attrib['height']), int(image.attrib['width'])
+            export.entries.append(entry := Entry(image.attrib['name'].strip(), size))
+            for element in sorted(image, key=lambda shape: int(shape.get('z_order', 0))):
+                if draw := _drawing(element.tag, element.attrib):
+                    entry.shapes.append(Shape(tidy(element.attrib['label']), draw, where))
+                else:
+                    export.notes[f'shapes of the type {element.tag}, skipped'] += 1
+    return export
+
+
+def label_names(root: Element) -> list[str]:
+    """The classes of an export, without the parts of its skeletons."""
+    labels = root.iterfind('meta/*/labels/label')
+    names = (tidy(label.findtext('name')) for label in labels if not label.findtext('parent'))
+    return list(dict.fromkeys(names))
+
+
+def _element(tag: str, **attributes: object) -> Element:
+    return Element(tag, {key: str(value) for key, value in attributes.items()})
+
+
+def _drawing(tag: str, fields: Mapping[str, str]) -> Callable[[Size], np.ndarray] | None:
+    match tag:
+        case 'mask':
+            left, top, width, height = (int(fields[k]) for k in ('left', 'top', 'width', 'height'))
+            return partial(_draw_mask, fields['rle'], left, top, width, height)
+        case 'polygon':
+            points = shapes.points_of([pair.split(',') for pair in fields['points'].split(';')])
+        case 'box':
+            points = shapes.rectangle(*(float(fields[k]) for k in ('xtl', 'ytl', 'xbr', 'ybr')))
+        case 'ellipse':
+            points = shapes.ellipse(*(float(fields[key]) for key in ('cx', 'cy', 'rx', 'ry')))
+        case _:
+            return None
+    if degrees := float(fields.get('rotation', 0)):
+        points = shapes.rotated(points, degrees)
+    return partial(shapes.fill, [points])
+
+
+def _draw_mask(rle: str, left: int, top: int, width: int, height: int, size: Size) -> np.ndarray:
+    check_image_size(width, height, 'A mask')
+    patch = shapes.from_runs([int(run) for run in rle.split(',')], (height, width))
+    return shapes.pasted(patch, left, top, size)

@@ -1,0 +1,170 @@
+"""Label Studio's tasks, with brush masks and polygons."""
+
+import json
+import re
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import parse_qs, quote, unquote, urlsplit
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+import numpy as np
+
+from hyro_mmseg import atomic
+from hyro_mmseg.formats import shapes
+from hyro_mmseg.formats.export import Entry, Export, Shape, Size, reading, tidy
+from hyro_mmseg.formats.writer import MAKER, Writer, check_xml_text, hex_colours, regions_of
+from hyro_mmseg.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    from hyro_mmseg.apis.prediction import Prediction
+
+# A brush mask is RGBA, packed as bits. The header gives the number of values (32 bits), the bits
+# in a value (5) and four widths for a run's length (4 each), all but the first less one.
+_CHANNELS, _VALUE_BITS, _LENGTH_BITS = 4, 8, (3, 4, 8, 16)
+_LOCAL_FILES = '/data/local-files/'
+
+
+class LabelStudioWriter(Writer):
+    """``label-studio.json`` to import, and ``label-studio.xml``, the project's labelling config."""
+
+    output = 'label-studio.json'
+    names_photos = True
+
+    def __init__(self, folder: Path, vocabulary: Vocabulary) -> None:
+        super().__init__(folder, vocabulary)
+        check_xml_text(*vocabulary.names)
+        self._tasks: list[str] = []
+
+    def add(self, prediction: 'Prediction', stem: str, photo: str) -> None:
+        height, width = prediction.labels.shape
+        results = [
+            {
+                'id': f'class{region.id}',
+                'type': 'brushlabels',
+                'from_name': 'tag',
+                'to_name': 'image',
+                'original_width': width,
+                'original_height': height,
+                'image_rotation': 0,
+                'score': region.score,
+                'value': {'format': 'rle', 'rle': _pack(region.mask), 'brushlabels': [region.name]},
+            }
+            for region in regions_of(prediction)
+        ]
+        score = round(prediction.mean_confidence, 4)
+        task = {
+            'data': {'image': f'{_LOCAL_FILES}?d={quote(photo, errors="surrogateescape")}'},
+            'meta': {'classes': prediction.names},  # An export has no other list of them.
+            'predictions': [{'model_version': MAKER, 'score': score, 'result': results}],
+        }
+        self._tasks.append(json.dumps(task, separators=(',', ':')))
+
+    def close(self) -> None:
+        atomic.write_text(self.path, '[' + ',\n'.join(self._tasks) + ']\n')
+        view = Element('View')
+        SubElement(view, 'Image', name='image', value='$image', zoom='true')
+        labels = SubElement(view, 'BrushLabels', name='tag', toName='image')
+        for name, colour in zip(self.vocabulary.names, hex_colours(self.vocabulary), strict=True):
+            SubElement(labels, 'Label', value=name, background=colour)
+        indent(view)
+        atomic.write_text(self.path.with_suffix('.xml'), tostring(view, 'unicode') + '\n')
+
+
+def read(path: Path, data: Any) -> Export | None:
+    """Read people's annotations. The predictions are read only if no task has any."""
+    tasks = [data] if isinstance(data, dict) else data
+    if not (
+        isinstance(tasks, list) and tasks and isinstance(tasks[0], dict) and 'data' in tasks[0]
+    ):
+        return None
+    export = Export('Label Studio', path)
+    with reading(path):
+        key = 'annotations' if any(task.get('annotations') for task in tasks) else 'predictions'
+        listed = [tidy(name) for name in (tasks[0].get('meta') or {}).get('classes', ())]
+    for number, task in enumerate(tasks, 1):
+        with reading(where := f'{path}, task {task.get("id", number)},'):
+            done = [
+                a for a in task.get(key, ()) if isinstance(a, dict) and not a.get('was_cancelled')
+            ]
+            if not done:
+                export.notes['tasks without an annotation, skipped'] += 1
+                continue
+            if key == 'predictions':
+                export.notes["tasks read from a model's predictions, for lack of annotations"] += 1
+            elif done[1:]:
+                export.notes['tasks with several annotations, of which the last was read'] += 1
+            export.entries.append(entry := Entry(_photo_of(task['data'])))
+            _add_shapes(done[-1]['result'], entry, export, where)
+    used = sorted({str(shape.label) for entry in export.entries for shape in entry.shapes})
+    export.names = list(dict.fromkeys([*listed, *used]))
+    return export
+
+
+def label_names(config: Element) -> list[str]:
+    """The classes of a labelling config."""
+    return list(dict.fromkeys(tidy(label.get('value')) for label in config.iter('Label')))
+
+
+def _photo_of(data: dict) -> str:
+    address = urlsplit(data.get('image') or next(iter(data.values()), ''))
+    if address.path.endswith(_LOCAL_FILES):
+        return parse_qs(address.query, errors='surrogateescape')['d'][0]
+    # An upload is stored under its project's number, with a random prefix.
+    return re.sub(r'^.*/upload/\d+/[0-9a-f]{8}-', '', unquote(address.path))
+
+
+def _add_shapes(results: list[dict], entry: Entry, export: Export, where: str) -> None:
+    for result in results:
+        value = result.get('value', {})
+        names = next((names for key, names in value.items() if key.endswith('labels')), None)
+        draw: Callable[[Size], np.ndarray]
+        if names and 'rle' in value:
+            draw = partial(_unpack, bytes(value['rle']))
+        elif names and 'points' in value:
+            draw = partial(_draw_polygon, shapes.points_of(value['points']))
+        else:
+            export.notes[f'results of the type {result.get("type")}, skipped'] += 1
+            continue
+        entry.size = int(result['original_height']), int(result['original_width'])
+        entry.shapes.append(Shape(tidy(names[0]), draw, where))
+
+
+def _draw_polygon(percentages: np.ndarray, size: Size) -> np.ndarray:
+    return shapes.fill([percentages * size[::-1] / 100], size)
+
+
+def _pack(mask: np.ndarray) -> list[int]:
+    parts = [f'{_CHANNELS * mask.size:032b}{_VALUE_BITS - 1:05b}']
+    parts += [f'{width - 1:04b}' for width in _LENGTH_BITS]
+    longest = 2 ** _LENGTH_BITS[-1]
+    for index, run in enumerate(shapes.runs_of(mask)):
+        for left in range(_CHANNELS * run, 0, -longest):
+            # 1: a value that repeats. 11: its length has the last of the four widths.
+            parts.append(f'111{min(left, longest) - 1:016b}{255 * (index % 2):08b}')
+    bits = np.frombuffer(''.join(parts).encode(), np.uint8) == ord('1')
+    return np.packbits(bits).tolist()
+
+
+def _unpack(packed: bytes, size: Size) -> np.ndarray:
+    bits, position = f'{int.from_bytes(packed, "big"):0{8 * len(packed)}b}', 0
+
+    def take(count: int) -> int:
+        nonlocal position
+        position += count
+        if position > len(bits):
+            raise ValueError('its brush mask is cut short')
+        return int(bits[position - count : position], 2)
+
+    if (total := take(32)) != _CHANNELS * size[0] * size[1]:
+        raise ValueError(f'its brush mask is not of {size[1]} x {size[0]} pixels')
+    value_bits, length_bits = take(5) + 1, [take(4) + 1 for _ in _LENGTH_BITS]
+    values, done = np.zeros(total, np.uint8), 0
+    while done < total:
+        repeats, length = take(1), take(length_bits[take(2)]) + 1
+        run = take(value_bits) if repeats else [take(value_bits) for _ in range(length)]
+        values[done : done + length] = run
+        done += length
+    alpha = values[_CHANNELS - 1 :: _CHANNELS].reshape(size)
+    return alpha > alpha.max() // 2  # A brush's edge fades out.

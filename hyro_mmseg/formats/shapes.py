@@ -1,0 +1,89 @@
+"""Converting between masks, polygons and runs. Points are ``(x, y)`` in pixels."""
+
+import math
+
+import cv2
+import numpy as np
+from numpy.typing import ArrayLike
+from pycocotools import mask as coco_mask
+
+from hyro_mmseg.formats.export import Size
+
+_ELLIPSE_CORNERS = 180
+
+
+def points_of(values: ArrayLike) -> np.ndarray:
+    """Read pairs of numbers, nested or flat, as ``(n, 2)``."""
+    points = np.asarray(values, np.float64)
+    if points.size % 2 or not np.isfinite(points).all():
+        raise ValueError('its points are not pairs of numbers')
+    return points.reshape(-1, 2)
+
+
+def fill(polygons: list[np.ndarray], size: Size) -> np.ndarray:
+    """The pixels whose centres are inside any of the polygons, as COCO and CVAT draw them."""
+    reach = 2 * max(size)  # pycocotools walks along every edge, however far outside.
+    outlines = [p.clip(-reach, reach).ravel().tolist() for p in polygons if len(p) > 2]
+    if not outlines:
+        return np.zeros(size, bool)
+    return coco_mask.decode(coco_mask.merge(coco_mask.frPyObjects(outlines, *size))).astype(bool)
+
+
+def fill_with_outline(polygon: np.ndarray, size: Size) -> np.ndarray:
+    """Also the pixels that the outline touches, as YOLO and labelme draw it."""
+    corners = np.floor(polygon.clip(-(2**15), 2**15)).astype(np.int32)
+    return cv2.fillPoly(np.zeros(size, np.uint8), [corners], 1).astype(bool)
+
+
+def rectangle(left: float, top: float, right: float, bottom: float) -> np.ndarray:
+    return points_of([left, top, right, top, right, bottom, left, bottom])
+
+
+def ellipse(x: float, y: float, x_radius: float, y_radius: float) -> np.ndarray:
+    angles = np.linspace(0, 2 * math.pi, _ELLIPSE_CORNERS, endpoint=False)
+    return points_of(np.c_[x + x_radius * np.cos(angles), y + y_radius * np.sin(angles)])
+
+
+def rotated(points: np.ndarray, degrees: float) -> np.ndarray:
+    """Turn a shape clockwise around its centre."""
+    cos, sin, centre = (
+        math.cos(math.radians(degrees)),
+        math.sin(math.radians(degrees)),
+        points.mean(0),
+    )
+    return (points - centre) @ np.array([[cos, sin], [-sin, cos]]) + centre
+
+
+def pasted(patch: np.ndarray, left: int, top: int, size: Size) -> np.ndarray:
+    """A mask that is empty apart from ``patch``. What lies outside the photo is cut off."""
+    mask = np.zeros(size, bool)
+    patch = patch[max(0, -top) :, max(0, -left) :]
+    place = mask[max(0, top) :, max(0, left) :][: patch.shape[0], : patch.shape[1]]
+    place[:] = patch[: place.shape[0], : place.shape[1]]
+    return mask
+
+
+def runs_of(mask: np.ndarray) -> list[int]:
+    """The lengths of the runs, row by row, starting with one of ``False`` that may be empty."""
+    changes = np.flatnonzero(np.diff(mask.ravel(), prepend=False))
+    return np.diff(changes, prepend=0, append=mask.size).tolist()
+
+
+def from_runs(runs: list[int], size: Size) -> np.ndarray:
+    """Undo :func:`runs_of`."""
+    if sum(runs) != size[0] * size[1] or min(runs) < 0:
+        raise ValueError(f'its runs cover {sum(runs):,} pixels, not {size[0] * size[1]:,}')
+    return np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(size)
+
+
+def outlines_of(mask: np.ndarray) -> list[np.ndarray]:
+    """A polygon through the border pixels of each part. It reaches each hole by a slit."""
+    rings, tree = cv2.findContours(mask.astype(np.uint8), cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
+    parents = [] if tree is None else tree[0, :, 3].tolist()
+    outlines = {i: rings[i][:, 0] for i, parent in enumerate(parents) if parent < 0}
+    for ring, parent in zip(rings, parents, strict=True):
+        if parent >= 0:
+            outer, hole = outlines[parent], ring[:, 0]
+            nearest = np.square(outer - hole[0]).sum(1).argmin()
+            outlines[parent] = np.vstack([outer[: nearest + 1], hole, hole[:1], outer[nearest:]])
+    return [outline for outline in outlines.values() if len(outline) > 2]
