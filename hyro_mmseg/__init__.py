@@ -8,7 +8,7 @@ from hyro_mmseg import compat
 
 # isort: split
 from hyro_mmseg import apis, checkpoints, datasets, engine, evaluation, models
-from hyro_mmseg.apis import Prediction, Predictor
+from hyro_mmseg.apis import Prediction, Predictor, save_predictions
 from hyro_mmseg.errors import InputError
 from hyro_mmseg.geometry import HyRoTransform
 from hyro_mmseg.models import (
@@ -20,6 +20,8 @@ from hyro_mmseg.models import (
     PairedBackbone,
     SigLIPBackbone,
 )
+from hyro_mmseg.tuning import tune
+from hyro_mmseg.video import label_video
 from hyro_mmseg.vocabulary import IGNORE_INDEX, Vocabulary
 
 __all__ = [
@@ -42,5 +44,8 @@ __all__ = [
     'datasets',
     'engine',
     'evaluation',
+    'label_video',
     'models',
+    'save_predictions',
+    'tune',
 ]

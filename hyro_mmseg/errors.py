@@ -13,6 +13,17 @@ class DownloadError(InputError):
     """Weights are not in the cache, and the hub did not give them."""
 
 
+@contextmanager
+def needing_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Report a failed import in this block as the lack of one of the package's extras."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"{purpose} needs {error.name}. Install it with: pip install 'hyro-mmseg[{extra}]'"
+        ) from error
+
+
 def first_few(items: Iterable[object], limit: int = 3) -> str:
     """List items for a message: ``a, b, c and 4 more``."""
     names = [str(item) for item in items]

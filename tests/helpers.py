@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +15,7 @@ from mmseg.registry import MODELS
 from mmseg.structures import SegDataSample
 from PIL import Image
 
+from hyro_mmseg.checkpoints import export
 from hyro_mmseg.datasets.configs import leaf_datasets
 
 ROOT = Path(__file__).parents[1]
@@ -132,6 +134,14 @@ def tiny_run(folder, data_root, name=MAIN, towers=None, **options):
     return str(path)
 
 
+def tiny_file(folder, name):
+    """A shipped CLIP config, shrunk and with seeded weights, as a model file."""
+    config = Config.fromfile(tiny_run(folder, 'data', name))
+    torch.save(perturb(MODELS.build(config.model)).state_dict(), folder / 'weights.pth')
+    export(config, folder / 'weights.pth', folder / 'tiny.safetensors')
+    return folder / 'tiny.safetensors'
+
+
 def _shrink(pipeline):
     for step in pipeline:
         _shrink(step.get('transforms', ()))
@@ -223,3 +233,8 @@ def run_process(*command, cwd=ROOT, **environment):
     )
     assert result.returncode == 0, result.stdout[-2000:] + result.stderr[-4000:]
     return result.stdout + result.stderr
+
+
+def examples_in(page):
+    """The Python blocks of a page of the docs."""
+    return re.findall(r'```python\n(.*?)```', (ROOT / 'docs' / page).read_text('utf-8'), re.DOTALL)

@@ -10,6 +10,7 @@ _ACCEPTED = {
     ('hyro_mmseg.errors.blaming', _NOW_AN_ALIAS),
     ('hyro_mmseg.errors.blaming_config_of', _NOW_AN_ALIAS),
     ('hyro_mmseg.models.backbones.base.fit', _NOW_AN_ALIAS),
+    ('hyro_mmseg.models.decode_heads.upsampling.UpsamplingStage.steer', _NOW_AN_ALIAS),
     # The default model is hyro-siglip2.
     ('hyro_mmseg.apis.predictor.Predictor.__init__', griffe.BreakageKind.PARAMETER_CHANGED_DEFAULT),
 }

@@ -2,6 +2,7 @@
 
 from hyro_mmseg.apis.data_report import DataReport
 from hyro_mmseg.apis.drawing import draw_overlay
+from hyro_mmseg.apis.output_folder import save_predictions
 from hyro_mmseg.apis.prediction import Prediction
 from hyro_mmseg.apis.predictor import Predictor
 from hyro_mmseg.apis.saving import SavePredictionsHook, save_labels
@@ -13,4 +14,5 @@ __all__ = [
     'SavePredictionsHook',
     'draw_overlay',
     'save_labels',
+    'save_predictions',
 ]

@@ -13,10 +13,13 @@ import torch
 from mmengine.config import Config
 from mmengine.optim import build_optim_wrapper
 from mmengine.structures import PixelData
-from mmseg.registry import MODELS
 from mmseg.structures import SegDataSample
 
+from hyro_mmseg.engine.loading import build_model
 from hyro_mmseg.errors import as_config_error
+from hyro_mmseg.models.segmentors.inference import label_photo
+from hyro_mmseg.models.segmentors.labelling import ScoreMaps
+from hyro_mmseg.models.segmentors.tiles import Tile
 from hyro_mmseg.vocabulary import Vocabulary
 
 _INPUT = (3, 640, 853)
@@ -53,7 +56,7 @@ class Benchmark:
 
     @torch.no_grad()
     def yardstick(self) -> float:
-        """Y: seconds for open_clip's plain ViT-B/16 image tower on five 384-pixel images."""
+        """Seconds for open_clip's plain ViT-B/16 image tower on five 384-pixel images."""
         import open_clip
 
         settings = open_clip.get_model_config('ViT-B-16-quickgelu')
@@ -67,12 +70,15 @@ class Benchmark:
     ) -> Iterator[Measure]:
         """One image for each count of classes, their text already encoded; then encoding names."""
         model = self._model().eval()
-        model.backbone.merge_adapters()
-        image = torch.randint(256, _INPUT, dtype=torch.uint8)
+        model.freeze_for_testing()
+        protocol, image = model.protocol, torch.randn(_INPUT, device=self.device)
 
         def label(vocabulary: Vocabulary) -> None:
-            sample = SegDataSample(metainfo={'vocabulary': vocabulary, 'ori_shape': size})
-            model.test_step({'inputs': [image], 'data_samples': [sample]})
+            def score_maps(tile: Tile) -> Iterator[ScoreMaps]:
+                features = model.encode(protocol.views(tile.of(image)))
+                return model.score_maps(features, vocabulary, protocol)
+
+            label_photo(score_maps, image, vocabulary, protocol, size).labels.cpu()
 
         with torch.no_grad():
             for vocabulary in map(_vocabulary, counts):
@@ -103,8 +109,7 @@ class Benchmark:
 
     def _model(self) -> Any:
         gc.collect()  # the model before it
-        with as_config_error('the model'):
-            model = MODELS.build(self.config.model).to(self.device)
+        model = build_model(self.config).to(self.device)
         if self.compiled:
             model.decode_head.compile()
         return model

@@ -10,8 +10,8 @@ from tqdm import tqdm
 
 from hyro_mmseg.apis.drawing import draw_overlay
 from hyro_mmseg.apis.fonts import font_of
-from hyro_mmseg.datasets import LoadImage, LoadLabels
 from hyro_mmseg.datasets.source import Pair, Source, spread
+from hyro_mmseg.datasets.transforms import load_pair
 from hyro_mmseg.errors import InputError, first_few
 from hyro_mmseg.vocabulary import IGNORE_INDEX
 
@@ -36,7 +36,7 @@ class DataReport:
         self.images: Counter[int] = Counter()
         for pair in tqdm(source.pairs, unit='image', disable=None, leave=False):
             try:
-                _, labels = self._load(pair)
+                _, labels = load_pair(source, pair)
             except InputError as error:
                 self.problems.extend(self._faults(pair, error))
                 continue
@@ -75,7 +75,7 @@ class DataReport:
         (width, height), rows = _TILE, math.ceil(len(pairs) / _SHEET_COLUMNS)
         sheet = Image.new('RGB', (width * min(len(pairs), _SHEET_COLUMNS), height * rows), 'white')
         for index, pair in enumerate(pairs):
-            image, labels = self._load(pair)
+            image, labels = load_pair(self.source, pair)
             small = ImageOps.contain(
                 Image.fromarray(labels.astype(np.int32)), _PHOTO, Image.Resampling.NEAREST
             )
@@ -85,11 +85,6 @@ class DataReport:
             sheet.paste(overlay, (x, y + _CAPTION))
             ImageDraw.Draw(sheet).text((x + 2, y + 4), pair.name[-60:], 'black', font_of(14))
         return sheet
-
-    def _load(self, pair: Pair) -> tuple[np.ndarray, np.ndarray]:
-        paths = {'img_path': pair.image, 'seg_map_path': pair.mask}
-        sample = LoadLabels()(LoadImage()({**paths, **self.source.sample_info()}))
-        return sample['img'][..., ::-1], sample['gt_seg_map']
 
     def _faults(self, pair: Pair, first: InputError) -> list[str]:
         """A bad photo stops the load, and its mask may be bad as well."""

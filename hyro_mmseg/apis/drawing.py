@@ -1,6 +1,7 @@
 """A photo with its labels painted over it."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -15,12 +16,17 @@ _PIXELS_AT_ONCE = 2**21
 
 
 def draw_overlay(
-    image: np.ndarray, labels: np.ndarray, vocabulary: Vocabulary, opacity: float = OPACITY
+    image: np.ndarray,
+    labels: np.ndarray,
+    vocabulary: Vocabulary,
+    opacity: float = OPACITY,
+    named: Sequence[int] | None = None,
 ) -> Image.Image:
     """Tint an RGB uint8 ``(H, W, 3)`` by ``labels`` ``(H, W)``, and add a legend on the right.
 
     The photo is brought to the size of the labels. A background class is not tinted, and ignored
-    pixels are darkened. The legend names the other classes that occur, the largest first.
+    pixels are darkened. The legend names the other classes that occur, the largest first,
+    or else those in ``named``.
     """
     check_share('opacity', opacity)
     height, width = labels.shape
@@ -31,7 +37,8 @@ def draw_overlay(
     if vocabulary.background is not None:
         areas[vocabulary.background] = 0
     present = np.argsort(-areas, kind='stable')[: np.count_nonzero(areas)]
-    legend = _legend([(vocabulary.names[i], tuple(palette[i])) for i in present], height)
+    listed = present if named is None else named
+    legend = _legend([(vocabulary.names[i], tuple(palette[i])) for i in listed], height)
     canvas = Image.new('RGB', (width + legend.width, max(height, legend.height)), 'white')
     canvas.paste(legend, (width, 0))
     for rows in _bands(labels):
@@ -43,9 +50,16 @@ def draw_overlay(
     return canvas
 
 
-def count_pixels(labels: np.ndarray, num_classes: int) -> np.ndarray:
-    """The number of pixels of each class."""
-    counts = (np.bincount(labels[rows].ravel(), minlength=num_classes) for rows in _bands(labels))
+def count_pixels(
+    labels: np.ndarray, num_classes: int, weights: np.ndarray | None = None
+) -> np.ndarray:
+    """The number of pixels of each class, or the sum of their ``weights`` ``(H, W)``."""
+    counts = (
+        np.bincount(
+            labels[rows].ravel(), None if weights is None else weights[rows].ravel(), num_classes
+        )
+        for rows in _bands(labels)
+    )
     return np.sum([band[:num_classes] for band in counts], axis=0)
 
 

@@ -1,5 +1,6 @@
 """From a model file to a segmentor that is ready to predict."""
 
+import copy
 import os
 import sys
 import warnings
@@ -9,12 +10,10 @@ from typing import NamedTuple
 
 import torch
 from mmengine.config import Config
-from mmengine.registry import DefaultScope
-from mmseg.registry import MODELS
 
 from hyro_mmseg.checkpoints import zoo
-from hyro_mmseg.checkpoints.model_file import ModelFile, load_from_model_file
-from hyro_mmseg.engine.loading import load_weights
+from hyro_mmseg.checkpoints.model_file import ModelFile
+from hyro_mmseg.engine import loading
 from hyro_mmseg.errors import DownloadError, InputError, as_config_error, reason
 from hyro_mmseg.models import OpenVocabSegmentor
 from hyro_mmseg.models.backbones.pretrained import is_on_disk
@@ -86,11 +85,17 @@ def load_model(
         key for key in cfg_options if key.split('.')[0] not in ('model', 'custom_imports')
     ]:
         raise InputError(f'The option {stray[0]} would do nothing here. Is it model.{stray[0]}?')
-    config = Config({'model': {**file.model, 'train_cfg': None}})
+    config = model_config(file, path, cfg_options)
+    config.model.train_cfg = None
+    model = loading.load_model(config, str(path), str(path)).to(device).eval()
+    model.freeze_for_testing()
+    return model
+
+
+def model_config(file: ModelFile, path: Path, cfg_options: Mapping) -> Config:
+    """The config of a file's model, with the user's changes."""
+    config = Config({'model': copy.deepcopy(file.model)})
+    config.model.train_cfg = config.model.get('train_cfg') or {}
     with as_config_error(str(path)):
         config.merge_from_dict(dict(cfg_options))
-        with DefaultScope.overwrite_default_scope('mmseg'):
-            model = MODELS.build(config.model)
-    load_weights(model, load_from_model_file(str(path)), str(path))
-    model.to(device).eval().backbone.merge_adapters()
-    return model
+    return config

@@ -3,6 +3,7 @@
 import io
 import os
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -48,6 +49,17 @@ class Prediction:
         for name, count in zip(self.names, count_pixels(self.labels, len(self.names)), strict=True):
             areas[name] += float(count / self.labels.size)  # A benchmark may repeat a name.
         return areas
+
+    @cached_property
+    def class_confidences(self) -> dict[int, float]:
+        """The mean confidence of each class that occurs, by its index."""
+        counts = count_pixels(self.labels, len(self.names))
+        sums = count_pixels(self.labels, len(self.names), self.confidence)
+        return {index: float(sums[index] / counts[index]) for index in counts.nonzero()[0].tolist()}
+
+    @property
+    def mean_confidence(self) -> float:
+        return 1.0 if self.confidence is None else float(self.confidence.mean(dtype=np.float64))
 
     def mask(self, name: str) -> np.ndarray:
         """Where the class of that name is, as bool ``(H, W)``."""

@@ -2,12 +2,12 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -17,19 +17,21 @@ from hyro_mmseg.apis.background import background_words
 from hyro_mmseg.apis.classes import Classes, to_vocabulary, with_background
 from hyro_mmseg.apis.familiarity import Familiarity
 from hyro_mmseg.apis.loading import open_model
+from hyro_mmseg.apis.overlap import attempt, read_ahead
 from hyro_mmseg.apis.photos import Photo, local_path, photos_in, to_pixels
 from hyro_mmseg.apis.prediction import Prediction
 from hyro_mmseg.apis.preparing import ImagePreparer
-from hyro_mmseg.errors import InputError, as_config_error, first_few, is_out_of_memory
+from hyro_mmseg.errors import InputError, as_config_error, first_few
 from hyro_mmseg.limits import check_share
+from hyro_mmseg.models.segmentors.encodings import Features
 from hyro_mmseg.models.segmentors.inference import label_photo
-from hyro_mmseg.models.segmentors.labelling import ScoreMaps
-from hyro_mmseg.models.segmentors.open_vocab_segmentor import Features
+from hyro_mmseg.models.segmentors.labelling import LabelMap, ScoreMaps
 from hyro_mmseg.models.segmentors.protocol import Protocol
 from hyro_mmseg.models.segmentors.tiles import Tile
 from hyro_mmseg.vocabulary import Vocabulary
 
 _SMALLEST_TILE = 32
+_GPU_BATCH = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,8 +41,29 @@ class EncodedPhoto:
     pixels: np.ndarray = field(repr=False)
     path: Path | None
     protocol: Protocol
-    features: Mapping[Tile, Features] = field(repr=False)
+    features: dict[Tile, Features] = field(repr=False)
     owner: object = field(repr=False)
+
+    @property
+    def tensor(self) -> torch.Tensor:
+        """The pixels as ``(3, H, W)``."""
+        return torch.from_numpy(self.pixels).permute(2, 0, 1)
+
+    def labelled(
+        self, result: LabelMap, vocabulary: Vocabulary, threshold: float | None = None
+    ) -> Prediction:
+        """This photo with a label map. Pixels less confident than ``threshold`` are background."""
+        labels, confidence, scores = result
+        if threshold is not None:
+            labels.masked_fill_(confidence < threshold, vocabulary.background or 0)
+        return Prediction(
+            labels.cpu().numpy(),
+            None if scores is None else scores.cpu().numpy(),
+            self.pixels,
+            vocabulary,
+            self.path,
+            confidence.cpu().numpy(),
+        )
 
 
 class Predictor:
@@ -54,6 +77,7 @@ class Predictor:
             ``'hyro-siglip2'``.
         device: By default a GPU, if there is one.
         cfg_options: Changes to the model's config, as in ``{'model.test_cfg.shortlist': 32}``.
+        precision: ``'bfloat16'`` or ``'float16'`` runs the image towers and the head in that type.
     """
 
     def __init__(
@@ -62,11 +86,16 @@ class Predictor:
         *,
         device: str | torch.device | None = None,
         cfg_options: Mapping | None = None,
+        precision: str | None = None,
     ) -> None:
-        name, path, file, segmentor = open_model(model, device, cfg_options or {})
+        self.cfg_options = dict(cfg_options or {})
+        reduced = {'model.test_cfg.precision': precision} if precision else {}
+        name, path, file, segmentor = open_model(model, device, {**self.cfg_options, **reduced})
         self.name = name
         self.path = path
         self.model = segmentor
+        self.device: torch.device = segmentor.data_preprocessor.device
+        self.own_classes = file.own_classes
         with as_config_error(str(self.path)):
             self._prepare = ImagePreparer(self.model, file.test_pipeline)
         self._trained_on = file.trained_on or ()
@@ -75,7 +104,7 @@ class Predictor:
     def __call__(
         self,
         image: Photo | EncodedPhoto | Sequence[Photo],
-        classes: Classes,
+        classes: Classes | None = None,
         scores: bool = False,
         *,
         background: bool = False,
@@ -89,7 +118,8 @@ class Predictor:
         Args:
             image: A path, bytes, a binary file, a PIL image, an RGB array ``(H, W, 3)``, a tensor
                 ``(3, H, W)``, or what :meth:`encode` returned; a list of those; or a folder.
-            classes: Names, a dict of each name's prompts, a file, or a benchmark's name.
+            classes: Names, a dict of each name's prompts, a file, or a benchmark's name. A
+                model that was tuned on your classes takes those by default.
             scores: Also return each class's scores, which take ``4 K H W`` bytes.
             background: Add a class for the pixels that fit none of the others.
             templates: Sentences with ``{}`` for a prompt, in place of the model's own. The
@@ -105,31 +135,36 @@ class Predictor:
             )
         if far := self.unfamiliar(vocabulary):
             warnings.warn(far, stacklevel=2)
-        predict: Callable[..., Prediction] = partial(
-            self.predict,
-            vocabulary=vocabulary,
-            scores=scores,
-            templates=templates,
-            threshold=threshold,
-            refine=refine,
-            tile=tile,
-        )
+        options: dict[str, Any] = {
+            'scores': scores,
+            'templates': templates,
+            'threshold': threshold,
+            'refine': refine,
+            'tile': tile,
+        }
         if isinstance(image, list | tuple):
-            return [predict(one) for one in image]
+            return [self.predict(one, vocabulary, **options) for one in image]
         if isinstance(image, str | os.PathLike) and os.path.isdir(folder := local_path(image)):
             self.protocol(refine=refine, tile=tile, threshold=threshold)  # or each would be skipped
-            return _skipping_bad_photos(predict, photos_in(folder))
-        return predict(image)
+            paths = photos_in(folder)
+            return _skipping_bad_photos(self.predict_each(paths, vocabulary, **options), len(paths))
+        return self.predict(cast(Photo, image), vocabulary, **options)
 
     @torch.inference_mode()
     def vocabulary(
         self,
-        classes: Classes,
+        classes: Classes | None = None,
         background: bool = False,
         templates: str | Sequence[str] | None = None,
     ) -> Vocabulary:
         """Read the classes and embed them, so that a bad name is refused before any photo."""
+        if classes is None and (classes := self.own_classes) is None:
+            raise InputError(f'{self.name} has no classes of its own. Name some.')
         vocabulary = to_vocabulary(classes, getattr(self.model.backbone, 'multilingual', False))
+        if self.model.tuned:  # A bare name is asked for as it was in tuning.
+            bare = [n for i, n in enumerate(vocabulary.names) if vocabulary.prompts_of(i) == [n]]
+            tuned = self.model.prompts
+            vocabulary = vocabulary.with_prompts({n: tuned[n] for n in bare if n in tuned})
         if background:
             things = background_words(self.model, self._trained_on, vocabulary)
             vocabulary = with_background(vocabulary, things)
@@ -175,6 +210,11 @@ class Predictor:
         tiles = photo.protocol.tiles(photo.pixels.shape[:2])
         return replace(photo, features={part: self._encode(photo, part) for part in tiles})
 
+    @torch.no_grad()
+    def encode_whole(self, pixels: np.ndarray) -> Features:
+        """Encode RGB ``(H, W, 3)`` as a single view, whichever views the protocol takes."""
+        return self.model.encode(self.model.protocol.views(self._prepare(pixels))[:1])
+
     @torch.inference_mode()
     def predict(
         self,
@@ -200,18 +240,45 @@ class Predictor:
             features = photo.features.get(part) or self._encode(photo, part)
             return self.model.score_maps(features, vocabulary, protocol, templates)
 
-        pixels = torch.from_numpy(photo.pixels).permute(2, 0, 1)
-        labels, confidence, maps = label_photo(score_maps, pixels, vocabulary, protocol)
-        if threshold is not None:
-            labels[confidence < threshold] = vocabulary.background or 0
-        return Prediction(
-            labels.cpu().numpy(),
-            None if maps is None else maps.cpu().numpy(),
-            photo.pixels,
-            vocabulary,
-            photo.path,
-            confidence.cpu().numpy(),
-        )
+        result = label_photo(score_maps, photo.tensor, vocabulary, protocol)
+        return photo.labelled(result, vocabulary, threshold)
+
+    def predict_each(
+        self,
+        paths: Iterable[Path],
+        vocabulary: Vocabulary,
+        batch_size: int | None = None,
+        **options: Any,
+    ) -> Iterator[tuple[Path, Prediction | InputError]]:
+        """Give each file with its result, or with its error. ``options`` are :meth:`predict`'s.
+
+        The next photo is decoded meanwhile, and ``batch_size`` untiled ones are encoded at once:
+        by default 1 on a CPU and 8 elsewhere.
+        """
+        protocol = self.protocol(tile=options.get('tile'))
+        photos = read_ahead(partial(self._read, protocol=protocol), paths)
+        usual = 1 if self.device.type == 'cpu' else _GPU_BATCH
+        batch_size = 1 if protocol.mode == 'slide' else batch_size or usual
+        while batch := list(islice(photos, batch_size)):
+            self._encode_together([photo for _, photo in batch if isinstance(photo, EncodedPhoto)])
+            for path, photo in batch:
+                if isinstance(photo, InputError):
+                    yield path, photo
+                else:
+                    yield path, attempt(path, partial(self.predict, photo, vocabulary, **options))
+
+    @torch.inference_mode()
+    def _encode_together(self, photos: list[EncodedPhoto]) -> None:
+        """Fill in the features of untiled photos in one pass. If that fails, each goes alone."""
+        if len(photos) < 2:
+            return
+        try:
+            views = [photo.protocol.views(self._prepare(photo.pixels)) for photo in photos]
+            encoded = self.model.encode(torch.cat(views)).split(len(views[0]))
+        except (InputError, torch.OutOfMemoryError):
+            return
+        for photo, features in zip(photos, encoded, strict=True):
+            photo.features[Tile(0, 0, *photo.pixels.shape[:2])] = features
 
     def _read(self, image: Photo, protocol: Protocol) -> EncodedPhoto:
         path = local_path(image) if isinstance(image, str | os.PathLike) else None
@@ -222,25 +289,9 @@ class Predictor:
         return self.model.encode(photo.protocol.views(self._prepare(pixels)))
 
 
-def _skipping_bad_photos(
-    predict: Callable[[Path], Prediction], photos: list[Path]
-) -> Iterator[Prediction]:
-    for path in tqdm(photos, unit='photo', disable=None):
-        try:
-            with naming_photo(path):
-                prediction = predict(path)
-        except InputError as error:
-            warnings.warn(f'Skipped: {error}', stacklevel=2)
+def _skipping_bad_photos(results: Iterable[tuple[Path, Any]], total: int) -> Iterator[Prediction]:
+    for _, result in tqdm(results, total=total, unit='photo', disable=None):
+        if isinstance(result, InputError):
+            warnings.warn(f'Skipped: {result}', stacklevel=2)
         else:
-            yield prediction
-
-
-@contextmanager
-def naming_photo(path: Path) -> Iterator[None]:
-    """Report a lack of memory as a fault of that photo, so that a folder can go on without it."""
-    try:
-        yield
-    except (MemoryError, RuntimeError) as error:
-        if not is_out_of_memory(error):
-            raise
-        raise InputError(f'{path} is too large for the memory. Shrink it.') from error
+            yield result

@@ -11,7 +11,7 @@ from mmseg.registry import HOOKS
 from mmseg.structures import SegDataSample
 
 from hyro_mmseg import atomic
-from hyro_mmseg.apis.drawing import draw_overlay
+from hyro_mmseg.apis.prediction import Prediction
 from hyro_mmseg.datasets.files import read_image, save_labels
 from hyro_mmseg.engine.dataset_classes import vocabulary_of
 
@@ -50,13 +50,13 @@ class SavePredictionsHook(Hook):
                 with atomic.writing(self.out_dir / name) as draft:
                     save_labels(labels, len(vocabulary), draft)
             if self.show_dir or self.wait_time is not None:
-                overlay = draw_overlay(
-                    read_image(sample.img_path, upright=not sample.get('as_stored')),
-                    labels,
-                    vocabulary,
-                )
-                if self.show_dir:
-                    with atomic.writing(self.show_dir / name) as draft:
-                        overlay.save(draft)
-                if self.wait_time is not None:
-                    runner.visualizer.show(np.asarray(overlay), wait_time=self.wait_time)
+                photo = read_image(sample.img_path, upright=not sample.get('as_stored'))
+                self._show(Prediction(labels, None, photo, vocabulary), name, runner)
+
+    def _show(self, prediction: Prediction, name: Path, runner: Runner) -> None:
+        overlay = prediction.overlay()
+        if self.show_dir:
+            with atomic.writing(self.show_dir / name) as draft:
+                overlay.save(draft)
+        if self.wait_time is not None:
+            runner.visualizer.show(np.asarray(overlay), wait_time=self.wait_time)

@@ -3,13 +3,12 @@
 from pathlib import Path
 
 from mmengine.config import Config
-from mmseg.registry import MODELS
 
 from hyro_mmseg.checkpoints.local_weights import portable_sources
 from hyro_mmseg.checkpoints.model_file import ModelFile, checked_destination, plain
 from hyro_mmseg.datasets.configs import leaf_datasets, training_prompts
-from hyro_mmseg.engine.loading import load_weights, read_checkpoint
-from hyro_mmseg.errors import InputError, as_config_error
+from hyro_mmseg.engine.loading import build_model, load_weights, read_checkpoint
+from hyro_mmseg.errors import InputError
 from hyro_mmseg.models.weights import digest_of
 
 
@@ -21,8 +20,7 @@ def export(config: Config, checkpoint: str | Path, destination: str | Path) -> M
     """
     destination = checked_destination(destination)
     trained = read_checkpoint(str(checkpoint))
-    with as_config_error('the model'):
-        model = MODELS.build(config.model)
+    model = build_model(config)
     if not hasattr(model, 'base_weights'):
         raise InputError(
             f'A model file holds an OpenVocabSegmentor, not {type(model).__name__}. '
@@ -35,12 +33,13 @@ def export(config: Config, checkpoint: str | Path, destination: str | Path) -> M
     settings = plain(config.model)
     (settings.get('train_cfg') or {}).pop('feature_cache_dir', None)  # a path of this machine
     backbone = settings['backbone']
-    if not model.backbone.weight_sources or digest_of(base.values()) != digest:
+    sources = getattr(model.backbone, 'weight_sources', {})
+    if not sources or digest_of(base.values()) != digest:
         digest = None
-        backbone.update(model.backbone.without_weights)
+        backbone.update(getattr(model.backbone, 'without_weights', {}))
     else:
         tensors = {key: value for key, value in tensors.items() if key not in base}
-        backbone.update(portable_sources(model.backbone.weight_sources, destination, str(digest)))
+        backbone.update(portable_sources(sources, destination, str(digest)))
     pipeline = plain(next(leaf_datasets(config.test_dataloader.dataset))['pipeline'])
     file = ModelFile(settings, pipeline, digest, trained_on=training_prompts(config))
     file.write(destination, tensors)

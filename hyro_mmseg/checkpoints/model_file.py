@@ -87,6 +87,12 @@ class ModelFile:
                 raise OSError(reason(error)) from error
             draft.chmod(mode)
 
+    @property
+    def own_classes(self) -> Vocabulary | None:
+        """The classes of a model that was tuned or trained on a user's own data."""
+        own = self.model.get('vocabulary')
+        return Vocabulary.of(own) if own and not isinstance(own, str) else None
+
     def to_config(self) -> Config:
         """A config that tests this model, by default on the benchmark of its own vocabulary."""
         config = Config()

@@ -5,6 +5,7 @@ from pathlib import Path
 from mmengine.config import Config
 
 from hyro_mmseg.checkpoints.model_file import ModelFile, plain
+from hyro_mmseg.datasets.configs import training_prompts
 from hyro_mmseg.errors import InputError
 
 
@@ -15,6 +16,11 @@ def start_from(config: Config, path: Path) -> list[str]:
     ``NewPartsHook`` with the returned names, so that those keep their initial weights.
     """
     file, recipe = ModelFile.read(path), config.model
+    if file.model.get('tuned'):
+        raise InputError(
+            f'{path} comes from `hyro tune`, and training would outdate what it learned there. '
+            'Start from the model that it was tuned from, or run `hyro tune` on it again.'
+        )
     model = {**file.model, 'frozen': list(recipe.get('frozen', ()))}
     for key in ('train_cfg', 'auxiliary_head', 'ignore_index', 'vocabulary', 'prompts'):
         model.pop(key, None)
@@ -35,4 +41,15 @@ def start_from(config: Config, path: Path) -> list[str]:
     if any(present) and not any(wanted):
         model['frozen'].append('backbone')  # The config has no learning rate meant for them.
     config.model, config.load_from = model, str(path)
+    trust_training_words(config, path)
     return new_parts
+
+
+def trust_training_words(config: Config, path: Path) -> None:
+    """Stop a model from falling back on its towers for the words that the config now teaches it.
+
+    :func:`start_from` calls this. Call it again after a change to the config's training data.
+    """
+    if blend := config.model.get('zero_shot'):
+        before = ModelFile.read(path).model.get('zero_shot', {}).get('tuned_on', ())
+        blend['tuned_on'] = sorted({*before, *(training_prompts(config) or ())})

@@ -10,15 +10,31 @@ from contextlib import contextmanager
 from importlib.metadata import version
 
 from hyro_mmseg import compat
-from hyro_mmseg.cli import analyze, benchmark, check_data, convert, export, predict, test, train
+from hyro_mmseg.cli import (
+    analyze,
+    benchmark,
+    check_data,
+    convert,
+    export,
+    onnx,
+    predict,
+    serve,
+    test,
+    train,
+    tune,
+)
 from hyro_mmseg.errors import InputError, is_out_of_memory
+from hyro_mmseg.models.segmentors.precision import tf32
 
 _COMMANDS = {
     'predict': predict,
+    'tune': tune,
+    'serve': serve,
     'train': train,
     'test': test,
     'benchmark': benchmark,
     'export': export,
+    'onnx': onnx,
     'convert': convert,
     'check_data': check_data,
     'analyze': analyze,
@@ -51,7 +67,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors='backslashreplace')  # Class names may be in any script.
     try:
-        with compat.for_our_runs(), _plain_warnings():
+        with compat.for_our_runs(), _plain_warnings(), tf32(getattr(args, 'tf32', False)):
             _COMMANDS[args.command].run(args)
     except (InputError, OSError) as error:
         if os.environ.get('HYRO_DEBUG'):

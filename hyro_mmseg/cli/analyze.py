@@ -16,8 +16,8 @@ from hyro_mmseg.apis.loading import usable_device
 from hyro_mmseg.checkpoints import ModelFile, find_model
 from hyro_mmseg.cli import config_options
 from hyro_mmseg.cli.predict import class_words, find_photos
-from hyro_mmseg.engine.loading import load_weights, read_checkpoint
-from hyro_mmseg.errors import InputError, as_config_error
+from hyro_mmseg.engine.loading import load_model
+from hyro_mmseg.errors import InputError
 from hyro_mmseg.models import OpenVocabSegmentor
 from hyro_mmseg.vocabulary import Vocabulary
 
@@ -86,11 +86,8 @@ def _open(args: argparse.Namespace, vocabulary: Vocabulary | None) -> Analysis:
             f'{args.model} is not an OpenVocabSegmentor, so it has no prompts to compare with. '
             'GeometryHook logs the geometry of any model.'
         )
-    checkpoint = read_checkpoint(weights)
-    with as_config_error('the model'):
-        model = MODELS.build(config.model)
-    load_weights(model, checkpoint, weights)
-    return Analysis(model.to(device), config.test_dataloader.dataset.pipeline, vocabulary)
+    model = load_model(config, weights).to(device)
+    return Analysis(model, config.test_dataloader.dataset.pipeline, vocabulary)
 
 
 def _save(figures: Mapping[str, Figure], folder: Path, prefix: str = '') -> None:

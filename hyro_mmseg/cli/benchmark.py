@@ -14,13 +14,13 @@ from hyro_mmseg.errors import InputError
 from hyro_mmseg.limits import check_image_size
 
 _SIZE = (512, 683)
-_BASELINE = "the authors' HyRo ViT-B/16 with adapters, on 2 CPU cores in float32; quoted, not rerun"
+_BASELINE = 'their HyRo ViT-B/16 with adapters, on 2 CPU cores in float32; quoted, not rerun'
 _AUTHORS = {
-    'one image, 20 classes': '8.7 Y, 6.4 GB',
-    'one image, 150 classes': '22 Y, 7.4 GB',
-    'one image, 847 classes': '48 Y, 11.1 GB',
-    'encoding 847 names': '26 Y',
-    'training step, one image, 171 classes': '20 Y, 17.1 GB',
+    'one image, 20 classes': '8.7, 6.4 GB',
+    'one image, 150 classes': '22, 7.4 GB',
+    'one image, 847 classes': '48, 11.1 GB',
+    'encoding 847 names': '26',
+    'training step, one image, 171 classes': '20, 17.1 GB',
 }
 
 
@@ -41,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument('--repeats', type=int, default=3, metavar='N', help='the fastest counts')
     config_options.add_device(parser)
+    config_options.add_precision(parser)
     parser.add_argument('--amp', action='store_true', help='mixed precision')
     parser.add_argument('--compile', action='store_true', help='torch.compile the decode head')
     config_options.add_cfg_options(parser)
@@ -60,12 +61,13 @@ def run(args: argparse.Namespace) -> None:
         dict(getattr(MODELS.get(config.model.backbone.type), 'without_weights', {}))
     )
     config_options.apply_cfg_options(config, args)
+    config_options.apply_precision(config, args)
     torch.manual_seed(0)
     device = usable_device(args.device)
     benchmark = Benchmark(config, device, args.repeats, args.amp, args.compile)
     yardstick = benchmark.yardstick()
 
-    table = PrettyTable(['', 'seconds', 'Y', 'peak GB', 'baseline'], align='r')
+    table = PrettyTable(['', 'seconds', 'ratio', 'peak GB', 'authors: ratio, peak'], align='r')
     table.align[''] = 'l'
 
     def report(measure: Measure) -> None:
@@ -87,7 +89,11 @@ def run(args: argparse.Namespace) -> None:
 
     threads = f'{torch.get_num_threads()} CPU threads'
     where = torch.cuda.get_device_name(device) if device.type == 'cuda' else threads
-    how = ('mixed precision' if args.amp else 'float32') + ', compiled' * args.compile
+    how = 'mixed precision' if args.amp else args.precision or 'float32'
+    if args.compile:
+        how += ', compiled'
     print(f'{args.config} on {where}, {how}, torch {torch.__version__}\n{table}')
-    print(f"Y = {yardstick:.3g} s: open_clip's ViT-B/16 image tower on five 384-pixel images.")
-    print(f'Baseline: {_BASELINE}.')
+    print(
+        f"Ratios are to {yardstick:.3g} s: open_clip's ViT-B/16 image tower on five 384 px images."
+    )
+    print(f'Authors: {_BASELINE}.')

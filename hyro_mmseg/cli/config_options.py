@@ -11,8 +11,11 @@ from mmengine.registry import init_default_scope
 from mmengine.utils import import_modules_from_strings
 
 from hyro_mmseg.apis.loading import usable_device
+from hyro_mmseg.apis.predictor import Predictor
 from hyro_mmseg.compat.config_paths import configs_dir
+from hyro_mmseg.engine.integration import is_open_vocabulary
 from hyro_mmseg.errors import InputError, reason
+from hyro_mmseg.models.segmentors.precision import PRECISIONS
 
 
 def add_cfg_options(parser: argparse.ArgumentParser) -> None:
@@ -28,6 +31,47 @@ def add_cfg_options(parser: argparse.ArgumentParser) -> None:
 
 def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('--device', help='such as cpu or cuda:1; by default CUDA, if there is one')
+    parser.add_argument(
+        '--tf32',
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help='on CUDA, multiply float32 matrices in TF32, as the authors do',
+    )
+
+
+def add_precision(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        '--precision',
+        choices=PRECISIONS,
+        help='of the image towers and the head; float32 by default',
+    )
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    """The flags of a command that loads a :class:`Predictor`."""
+    parser.add_argument(
+        '--model', help='hyro-siglip2 (the default), starter, hyro-b16, or a model file'
+    )
+    add_device(parser)
+    add_precision(parser)
+    add_cfg_options(parser)
+
+
+def open_predictor(args: argparse.Namespace) -> Predictor:
+    """Load ``args.model``, and say which it is."""
+    import_extensions(args)
+    predictor = Predictor(
+        args.model, device=args.device, cfg_options=args.cfg_options, precision=args.precision
+    )
+    print(f'Model: {predictor.name} ({predictor.path}), on {predictor.device}')
+    return predictor
+
+
+def apply_precision(config: Config, args: argparse.Namespace) -> None:
+    if args.precision and not is_open_vocabulary(config.model):
+        raise InputError('--precision is for an OpenVocabSegmentor. Use test_cfg.fp16=True.')
+    if args.precision:
+        config.merge_from_dict({'model.test_cfg.precision': args.precision})
 
 
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:

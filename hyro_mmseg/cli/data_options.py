@@ -16,12 +16,22 @@ _LOCATION = ('benchmark', 'indices', *_OWN_DATA)
 
 def add_data_arguments(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     parser.add_argument('--data-root', metavar='DIR', help='the folder that holds the benchmarks')
+    return add_own_data_arguments(parser)
+
+
+def add_own_data_arguments(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     own = parser.add_argument_group('your own data')
     own.add_argument('--images', metavar='DIR', help='a folder of photos')
-    own.add_argument('--masks', metavar='DIR', help='a folder of masks with the same names')
-    own.add_argument('--classes', metavar='FILE', help='a class list: text, CSV or JSON')
     own.add_argument(
-        '--ignore', nargs='+', default=[], metavar='ID', help='ids or colours of unlabelled pixels'
+        '--masks', metavar='PATH', help="a folder of masks, or a labelling tool's export"
+    )
+    own.add_argument('--classes', metavar='FILE', help='a class list, unless --masks brings one')
+    own.add_argument(
+        '--ignore',
+        nargs='+',
+        default=[],
+        metavar='ID',
+        help="ids, colours or an export's classes to leave unlabelled",
     )
     own.add_argument(
         '--reduce-zero-label', action='store_true', help='0 is unlabelled, and the first class is 1'
@@ -34,10 +44,8 @@ def own_data(args: argparse.Namespace) -> dict | None:
     settings = {key: getattr(args, key) for key in _OWN_DATA}
     if not any(settings.values()):
         return None
-    if missing := [key for key in ('images', 'masks', 'classes') if not settings[key]]:
-        raise InputError(
-            f'Your own data needs --images, --masks and --classes; add --{missing[0]}.'
-        )
+    if missing := [key for key in ('images', 'masks') if not settings[key]]:
+        raise InputError(f'Your own data needs --images and --masks; add --{missing[0]}.')
     return settings
 
 

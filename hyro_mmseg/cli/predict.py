@@ -1,40 +1,64 @@
-"""Label each pixel of your photos with one of your words."""
+"""Label each pixel of your photos or videos with one of your words."""
 
 import argparse
 import errno
+import importlib.util
 import sys
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from tqdm import tqdm
 
-from hyro_mmseg.apis import Predictor
+from hyro_mmseg.apis import Prediction, Predictor
 from hyro_mmseg.apis.classes import names_a_list, to_vocabulary
 from hyro_mmseg.apis.drawing import OPACITY
 from hyro_mmseg.apis.output_folder import OutputFolder
+from hyro_mmseg.apis.overlap import attempt, write_behind
 from hyro_mmseg.apis.photos import local_path, photos_in
-from hyro_mmseg.apis.predictor import naming_photo
+from hyro_mmseg.checkpoints import ModelFile, find_model
 from hyro_mmseg.cli import config_options
+from hyro_mmseg.cli.video_options import add_video_arguments
 from hyro_mmseg.errors import InputError, first_few
+from hyro_mmseg.formats import WRITERS
 from hyro_mmseg.limits import check_share
+from hyro_mmseg.video.frames import FPS, is_video, open_frames
+from hyro_mmseg.video.labelling import FrameLabeller
+from hyro_mmseg.video.writing import save_video
+from hyro_mmseg.vocabulary import Vocabulary
 
 _NO_WRITE_WILL_WORK = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument('inputs', nargs='+', metavar='IMAGE_OR_FOLDER')
+def add_class_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         '--classes',
         nargs='+',
-        required=True,
         metavar='NAME',
-        help="names, such as cat 'sofa|couch'; or one class list's file, or a benchmark's name",
-    )
-    parser.add_argument('--out', required=True, metavar='DIR', help='for label maps and overlays')
-    parser.add_argument(
-        '--model', help='hyro-siglip2 (the default), starter, hyro-b16, or a model file'
+        help="names, such as cat 'sofa|couch'; or one class list's file, or a benchmark's name. "
+        'A tuned model has its own',
     )
     parser.add_argument(
         '--background', action='store_true', help='add a class for what fits none of the others'
+    )
+    parser.add_argument(
+        '--templates', nargs='+', metavar='TEXT', help="sentences such as 'a photo of a {}'"
+    )
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument('inputs', nargs='+', metavar='INPUT', help='photos, folders or videos')
+    add_class_arguments(parser)
+    parser.add_argument('--out', required=True, metavar='DIR', help='for label maps and overlays')
+    parser.add_argument(
+        '--format',
+        nargs='+',
+        action='extend',
+        default=[],
+        choices=list(WRITERS),
+        metavar='NAME',
+        help=f'also write any of {", ".join(WRITERS)}',
     )
     parser.add_argument(
         '--threshold',
@@ -56,30 +80,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         '--skip-done', action='store_true', help='pass over photos that --out already has'
     )
-    parser.add_argument(
-        '--templates', nargs='+', metavar='TEXT', help="sentences such as 'a photo of a {}'"
+    config_options.add_model_arguments(parser)
+    video = add_video_arguments(parser, "take a folder's pictures as the frames of one video")
+    video.add_argument(
+        '--fps', type=float, default=FPS, help=f'of such a folder; {FPS:g} by default'
     )
-    config_options.add_device(parser)
-    config_options.add_cfg_options(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    classes = class_words(args.classes)
-    to_vocabulary(classes)  # to refuse bad ones before the model is loaded
+    classes = checked_classes(args)
     check_share('--opacity', args.opacity)
-    photos, problems = find_photos(args.inputs)
-    if not photos:
+    videos = [given for given in dict.fromkeys(args.inputs) if _is_video(given, args.video)]
+    photos, problems = find_photos([given for given in args.inputs if given not in videos])
+    if not photos and not videos:
         raise InputError(' '.join(problems))
+    if videos and args.tile:
+        raise InputError('A video cannot be labelled in tiles. Leave --tile out.')
+    if not videos and (args.video or args.every != 1):
+        raise InputError('No input is a video. For a folder of frames, give it with --video.')
     for problem in problems:
         _say(f'skipped: {problem}')
 
-    config_options.import_extensions(args)
-    predictor = Predictor(args.model, device=args.device, cfg_options=args.cfg_options)
-    print(
-        f'Model: {predictor.name} ({predictor.path}), on {predictor.model.data_preprocessor.device}'
-    )
-    options = {name: getattr(args, name) for name in ('threshold', 'refine', 'tile')}
-    predictor.protocol(**options)  # A bad option is no fault of a photo.
+    predictor = config_options.open_predictor(args)
+    # A bad option is no fault of a photo.
+    predictor.protocol(threshold=args.threshold, refine=args.refine, tile=args.tile)
     background = args.background or args.threshold is not None
     vocabulary = predictor.vocabulary(classes, background, args.templates)
     if len(vocabulary) == 1:
@@ -87,36 +111,117 @@ def run(args: argparse.Namespace) -> None:
     if far := predictor.unfamiliar(vocabulary):
         _say(f'warning: {far}')
 
-    out, done, kept = OutputFolder(args.out, vocabulary, args.opacity), 0, 0
-    # A log file keeps every redraw.
-    pace = 0.1 if sys.stderr.isatty() else 60
-    for photo, name in tqdm(photos, unit='photo', disable=len(photos) == 1, mininterval=pace):
-        try:
-            if args.skip_done and out.keep_if_done(photo, name):
-                kept += 1
-                continue
-            with naming_photo(photo):
-                prediction = predictor.predict(photo, vocabulary, False, args.templates, **options)
-                stem = out.save(prediction, photo, name)
-        except InputError as error:
-            if getattr(error.__cause__, 'errno', None) in _NO_WRITE_WILL_WORK:
-                raise InputError(
-                    f'{error} Stopped with {done + kept} of {len(photos)} photos done; '
-                    'go on with --skip-done.'
-                ) from error
-            problems.append(str(error))
-            _say(f'skipped: {error}')
-            continue
-        if stem != name.with_suffix('').as_posix():
-            _say(f'{photo} is saved as {stem}, since its own name is taken.')
-        done += 1
-
+    with OutputFolder(args.out, vocabulary, args.opacity, args.format) as out:
+        if photos:
+            problems += _label_photos(dict(photos), predictor, vocabulary, out, args)
+        for video in map(local_path, videos):
+            problems += _label_video(video, predictor, vocabulary, out, args)
     if outdated := out.outdated():
         _say(f'warning: classes.json no longer describes {first_few(outdated)}, of an earlier run.')
-    before = f' and kept {kept} from before' if kept else ''
-    print(f'Labelled {done} {"photo" if done == 1 else "photos"}{before}, in {out.path}')
     if problems:
         raise InputError(f'{len(problems)} of the inputs failed; see above.')
+
+
+def checked_classes(args: argparse.Namespace) -> str | list[str] | None:
+    """The classes that the flags name, or ``None`` for the model's own. No model is loaded."""
+    if args.classes:
+        to_vocabulary(classes := class_words(args.classes))
+        return classes
+    if not (args.model and ModelFile.read(find_model(args.model)).own_classes):
+        raise InputError('Name what to look for, as in --classes cat dog.')
+    return None
+
+
+def _is_video(given: str, folders_too: bool) -> bool:
+    path = local_path(given)
+    if path.suffix.lower() == '.gif' and not importlib.util.find_spec('av'):
+        return False  # Without the extra, its first frame is labelled, with a warning.
+    return folders_too if path.is_dir() else path.is_file() and is_video(path)
+
+
+def _label_photos(
+    names: dict[Path, Path],
+    predictor: Predictor,
+    vocabulary: Vocabulary,
+    out: OutputFolder,
+    args: argparse.Namespace,
+) -> list[str]:
+    """Label and save each photo under its name, and return what went wrong."""
+    todo = [
+        photo
+        for photo, name in names.items()
+        if not (args.skip_done and attempt(photo, partial(out.keep_if_done, photo, name)) is True)
+    ]
+    options = {name: getattr(args, name) for name in ('templates', 'threshold', 'refine', 'tile')}
+
+    def saving() -> Iterator[tuple[Path, Callable[[], Any]]]:
+        for photo, result in predictor.predict_each(todo, vocabulary, **options):
+            yield photo, partial(_save, result, out, photo, names[photo])
+
+    done, kept, problems = 0, len(names) - len(todo), []
+    for photo, stem in _progress(write_behind(saving()), len(todo), 'photo'):
+        if isinstance(stem, InputError):
+            if _ends_the_run(stem):
+                raise InputError(
+                    f'{stem} Stopped with {done + kept} of {len(names)} photos done; '
+                    'go on with --skip-done.'
+                ) from stem
+            problems.append(str(stem))
+            _say(f'skipped: {stem}')
+            continue
+        if stem != names[photo].with_suffix('').as_posix():
+            _say(f'{photo} is saved as {stem}, since its own name is taken.')
+        done += 1
+    before = f' and kept {kept} from before' if kept else ''
+    print(f'Labelled {done} {"photo" if done == 1 else "photos"}{before}, in {out.path}')
+    return problems
+
+
+def _save(result: Prediction | InputError, out: OutputFolder, photo: Path, name: Path) -> str:
+    if isinstance(result, InputError):
+        raise result
+    return out.save(result, photo, name)
+
+
+def _label_video(
+    video: Path,
+    predictor: Predictor,
+    vocabulary: Vocabulary,
+    out: OutputFolder,
+    args: argparse.Namespace,
+) -> list[str]:
+    """Label and save a video, and return what went wrong."""
+    labeller = FrameLabeller(
+        predictor,
+        vocabulary,
+        args.every,
+        args.smoothing,
+        args.templates,
+        args.threshold,
+        args.refine,
+    )
+    # A folder's name may have a dot in it, which starts no suffix.
+    name = Path(f'{video.resolve().name}.mp4' if video.is_dir() else video.name)
+    try:
+        frames, count = open_frames(video, args.fps)
+        results = _progress(labeller.label(frames), count, 'frame')
+        stem = save_video(results, out, video, name, args.opacity)
+    except InputError as error:
+        if _ends_the_run(error):
+            raise
+        _say(f'stopped: {error} Any frames before that are saved.')
+        return [str(error)]
+    print(f'Labelled {video}, as {out.path / stem}.overlay.mp4')
+    return []
+
+
+def _ends_the_run(error: InputError) -> bool:
+    return getattr(error.__cause__, 'errno', None) in _NO_WRITE_WILL_WORK
+
+
+def _progress(items: Iterable, total: int | None, unit: str) -> Iterable:
+    pace = 0.1 if sys.stderr.isatty() else 60  # A log file keeps every redraw.
+    return tqdm(items, total=total, unit=unit, disable=total in (0, 1), mininterval=pace)
 
 
 def class_words(given: list[str]) -> str | list[str]:

@@ -11,11 +11,15 @@ from hyro_mmseg.checkpoints import ModelFile, find_model, zoo
 from hyro_mmseg.checkpoints.releases import RELEASES
 from hyro_mmseg.cli import config_options, data_options
 from hyro_mmseg.cli.runner import CommandRunner, sole_run_in
-from hyro_mmseg.datasets import BENCHMARKS, PUBLIC_BENCHMARKS, listing_once
+from hyro_mmseg.cli.video_options import add_video_arguments
+from hyro_mmseg.datasets import BENCHMARKS, PUBLIC_BENCHMARKS, listing_once, open_source
 from hyro_mmseg.datasets.configs import leaf_datasets
 from hyro_mmseg.engine import MergeAdaptersHook
 from hyro_mmseg.engine.integration import is_open_vocabulary
 from hyro_mmseg.errors import InputError
+from hyro_mmseg.evaluation.report import results_table, write_results
+from hyro_mmseg.video.labelling import FrameLabeller
+from hyro_mmseg.video.scoring import score_video
 
 _OWN = 'own'
 
@@ -48,7 +52,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('--wait-time', type=float, default=2, help='seconds for each --show')
     parser.add_argument('--tta', action='store_true', help='average over test-time augmentations')
     config_options.add_run_arguments(parser)
+    config_options.add_precision(parser)
     data_options.add_data_arguments(parser)
+    add_video_arguments(parser, 'take --images as the frames of a video, and add VC8 to mIoU')
 
 
 @listing_once()
@@ -57,6 +63,11 @@ def run(args: argparse.Namespace) -> None:
         raise InputError(f'--limit must be at least 1, not {args.limit}.')
     if args.out and args.show_dir and Path(args.out).resolve() == Path(args.show_dir).resolve():
         raise InputError('--out and --show-dir write files of the same names: give two folders.')
+    if args.video:
+        _score_video(args)
+        return
+    if args.every != 1:
+        raise InputError('--every goes with --video.')
     config_options.import_extensions(args)
     published = None
     if args.untrained:
@@ -75,6 +86,7 @@ def run(args: argparse.Namespace) -> None:
         config, published = file.to_config(), file.published
     config_options.apply_run_arguments(config, args, args.model)
     data_options.require_sections(config, args.model, 'test_dataloader', 'test_cfg')
+    config_options.apply_precision(config, args)
     data_options.set_data_root(config, args.data_root)
     config.load_from, config.resume = weights, False
     if args.tta:
@@ -97,6 +109,25 @@ def run(args: argparse.Namespace) -> None:
             wait_time = args.wait_time if args.show else None
             runner.register_hook(SavePredictionsHook(args.out, args.show_dir, wait_time))
         runner.test()
+
+
+def _score_video(args: argparse.Namespace) -> None:
+    """Frames depend on those before them, so they go through ``Predictor``, not a runner."""
+    if not (own := data_options.own_data(args)):
+        raise InputError('--video scores your own frames. Give them with --images and --masks.')
+    for flag in ('checkpoint', 'benchmarks', 'untrained', 'out', 'show_dir', 'show', 'tta'):
+        if getattr(args, flag):
+            raise InputError(f'--video takes a model file and your own data, and no {flag}.')
+    if args.launcher != 'none':
+        raise InputError('--video runs in one process. Leave --launcher out.')
+    source = open_source(**own).require_complete()
+    predictor = config_options.open_predictor(args)
+    vocabulary = source.vocabulary.with_prompts(predictor.model.prompts)
+    labeller = FrameLabeller(predictor, vocabulary, args.every, args.smoothing)
+    results = {_OWN: score_video(labeller, source, args.limit)}
+    path = Path(args.work_dir or f'work_dirs/{Path(args.model).stem}', 'results.json')
+    write_results(results, path)
+    print(f'Scores, also in {path}:\n{results_table(results, {_OWN: _OWN})}')
 
 
 def _use_augmentation(config: Config, source: str) -> None:

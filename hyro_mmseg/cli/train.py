@@ -1,6 +1,7 @@
 """Train a model from a config."""
 
 import argparse
+import re
 from dataclasses import asdict
 from pathlib import Path
 
@@ -12,10 +13,11 @@ from mmengine.dist import master_only
 from hyro_mmseg import atomic
 from hyro_mmseg.checkpoints import find_model, start_from
 from hyro_mmseg.checkpoints.model_file import plain
+from hyro_mmseg.checkpoints.starting import trust_training_words
 from hyro_mmseg.cli import config_options, data_options
 from hyro_mmseg.cli.runner import CommandRunner, sole_run_in
 from hyro_mmseg.datasets import listing_once, open_source
-from hyro_mmseg.datasets.configs import training_prompts
+from hyro_mmseg.datasets.own_data import held_out
 from hyro_mmseg.engine import NewPartsHook
 from hyro_mmseg.engine.config_changes import ConfigChangesHook
 from hyro_mmseg.engine.integration import is_open_vocabulary, make_epochs_end
@@ -35,6 +37,10 @@ class _TrainRunner(CommandRunner):
     def _write_config(self) -> None:
         with atomic.writing(Path(self.work_dir, Path(self.cfg.filename).name)) as draft:
             self.cfg.dump(draft)
+            if draft.suffix in ('.py', '.json'):
+                # MMEngine would fill in a class named {{$HOME:x}} when it reads the file.
+                text = re.sub(r'(?<=\{)\{', r'\\u007b', draft.read_text('utf-8'))
+                draft.write_text(text, 'utf-8')
 
     def resume_from(self, point: ResumePoint) -> None:
         """MMEngine would prefer ``load_from``, which is where the run began."""
@@ -60,7 +66,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     config_options.add_run_arguments(parser)
     own = data_options.add_data_arguments(parser)
     own.add_argument('--val-images', metavar='DIR', help='photos to validate and test on')
-    own.add_argument('--val-masks', metavar='DIR', help='their masks')
+    own.add_argument('--val-masks', metavar='PATH', help='their masks or export')
 
 
 @listing_once()
@@ -72,8 +78,8 @@ def run(args: argparse.Namespace) -> None:
     _use_own_data(config, args)
     config_options.apply_run_arguments(config, args, args.config)
     data_options.set_data_root(config, args.data_root)
-    if args.start_from and config.model.get('zero_shot'):
-        _trust_training_words(config)
+    if args.start_from:
+        trust_training_words(config, find_model(args.start_from))
     _make_resumable(config)
     make_epochs_end(config.train_cfg, config.train_dataloader)
     _log_often_enough(config)
@@ -122,20 +128,12 @@ def _use_own_data(config: Config, args: argparse.Namespace) -> None:
     source = open_source(**own)
     config.model.vocabulary = plain(asdict(source.vocabulary))
     if args.val_images:
-        held_out = {**own, 'images': args.val_images, 'masks': args.val_masks}
-        if source.coding.ignores(255):  # A few masks alone could suggest otherwise.
-            held_out['ignore'] = [*args.ignore, 255]
+        others = held_out(own, source, args.val_images, args.val_masks)
         for loader in ('val_dataloader', 'test_dataloader'):
-            config[loader].dataset = data_options.relocated(config[loader].dataset, **held_out)
+            config[loader].dataset = data_options.relocated(config[loader].dataset, **others)
         config.train_cfg.val_begin = 1  # so that even a short run ends with a score
     else:
         config.val_dataloader = config.val_evaluator = config.val_cfg = None
-
-
-def _trust_training_words(config: Config) -> None:
-    """Otherwise the model would fall back on its towers for the very words that it now learns."""
-    blend = config.model.zero_shot
-    blend['tuned_on'] = sorted({*blend.get('tuned_on', ()), *(training_prompts(config) or ())})
 
 
 def _make_resumable(config: Config) -> None:

@@ -49,7 +49,12 @@ class AtomicCheckpointHook(CheckpointHook):
         model = model_of(runner)
         base = getattr(model, 'base_weights', None)
         training = not isinstance(runner._train_loop, dict | None)
-        if training and is_main_process() and base and model.backbone.weight_sources:
+        if (
+            training
+            and is_main_process()
+            and base
+            and getattr(model.backbone, 'weight_sources', ())
+        ):
             self._fetched_digest = digest_of(base.values())
 
     def before_train(self, runner: Runner) -> None:

@@ -85,6 +85,8 @@ class MergeAdaptersHook(Hook):
     priority = 'LOW'  # after StartupHook has counted them
 
     def before_test(self, runner: Runner) -> None:
-        backbone = getattr(model_of(runner), 'backbone', None)
-        if backbone is not None and hasattr(backbone, 'merge_adapters'):
+        backbone = getattr(model := model_of(runner), 'backbone', None)
+        if isinstance(model, OpenVocabSegmentor):
+            model.freeze_for_testing()
+        elif backbone is not None and hasattr(backbone, 'merge_adapters'):
             backbone.merge_adapters()

@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
+from mmengine.registry import DefaultScope
 from mmengine.runner import CheckpointLoader
 from mmengine.runner.checkpoint import _load_checkpoint_to_model
+from mmseg.registry import MODELS
 from torch import Tensor, nn
 
 from hyro_mmseg import compat
-from hyro_mmseg.errors import InputError
+from hyro_mmseg.errors import InputError, as_config_error
 from hyro_mmseg.models.weights import BASE_DIGEST
 
 
@@ -23,6 +25,19 @@ def read_checkpoint(filename: str, map_location: Any = 'cpu') -> dict:
     # On resuming, MMEngine would run this entry as Python. It never writes one itself.
     checkpoint.get('meta', {}).pop('config', None)
     return checkpoint
+
+
+def build_model(config: Mapping, source: str = 'the model') -> Any:
+    """Build ``config.model``. An error is reported as a fault in the config of ``source``."""
+    with as_config_error(source), DefaultScope.overwrite_default_scope('mmseg'):
+        return MODELS.build(config['model'])
+
+
+def load_model(config: Mapping, filename: str, source: str = 'the model') -> Any:
+    """Build ``config.model``, with the weights of a checkpoint or a model file."""
+    checkpoint = read_checkpoint(filename)
+    load_weights(model := build_model(config, source), checkpoint, filename)
+    return model
 
 
 def holds_weights(checkpoint: object) -> bool:

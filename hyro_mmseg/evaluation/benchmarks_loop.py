@@ -1,7 +1,8 @@
 """Scoring one loaded model on several data sets."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,13 @@ from mmengine.runner import BaseLoop, Runner, TestLoop
 from mmseg.registry import DATASETS, LOOPS
 from tqdm import tqdm
 
-from hyro_mmseg.datasets import BENCHMARKS
+from hyro_mmseg.datasets import BENCHMARKS, OpenVocabDataset
 from hyro_mmseg.evaluation.finished import FinishedScores, data_key, files_key, key_of, model_key
 from hyro_mmseg.evaluation.report import results_table, write_class_scores, write_results
+from hyro_mmseg.models import OpenVocabSegmentor
+from hyro_mmseg.models.segmentors.caches import OutputCache
+
+_SHARED_BYTES = 2**28
 
 
 @LOOPS.register_module()
@@ -83,8 +88,8 @@ class BenchmarksLoop(BaseLoop):
                     f'To score it again, remove {finished.path}.'
                 )
             else:
-                self.current, self.dataloader = name, loop.dataloader  # Hooks read these.
-                done[name] = {'scores': loop.run_as(name), 'per_class': loop.per_class}
+                pending = [other for other in self._loops if other not in done]
+                done[name] = {'scores': self._score(name, pending), 'per_class': loop.per_class}
                 if name in keys:
                     finished.put(name, self._key(name, keys[name]), done[name])
             results = {known: done[known]['scores'] for known in self._loops if known in done}
@@ -94,6 +99,37 @@ class BenchmarksLoop(BaseLoop):
 
         self._log_table(results, folder)
         return results
+
+    def _score(self, name: str, pending: Sequence[str]) -> dict:
+        """Run one loop. Pending ones with the same photos go along, so each is encoded once."""
+        loop = self._loops[name]
+        model = (
+            self.runner.model.module if is_model_wrapper(self.runner.model) else self.runner.model
+        )
+        self._select(name)
+        if loop.has_results:
+            return loop.finish()
+        alike = [
+            n for n in pending if n != name and loop.photos and self._loops[n].photos == loop.photos
+        ]
+        if not (alike and isinstance(model, OpenVocabSegmentor)):
+            return loop.run_as(name)
+        batches = {other: iter(self._loops[other].dataloader) for other in alike}
+
+        def run_others(index: int) -> None:
+            for other in alike:
+                self._select(other)
+                self._loops[other].run_along(index, next(batches[other]))
+            self._select(name)
+
+        model.test_cache = OutputCache(model.backbone, _SHARED_BYTES)
+        try:
+            return loop.run_as(name, run_others)
+        finally:
+            model.test_cache = None
+
+    def _select(self, name: str) -> None:
+        self.current, self.dataloader = name, self._loops[name].dataloader  # Hooks read these.
 
     def _input_keys(self) -> dict[str, str]:
         """For each data set that can list its files, a hash of all that its scores depend on."""
@@ -118,16 +154,27 @@ class BenchmarksLoop(BaseLoop):
         titles = {name: known.title for name, known in BENCHMARKS.items() if name in asked}
         titles.update({name: name for name in asked if name not in titles})
         table = results_table(results, titles, self._published)
-        absent = f'\nNot found, so not scored: {", ".join(self._missing)}.' * bool(self._missing)
-        self.runner.logger.info(f'Scores, also in {folder / "results.json"}:\n{table}{absent}')
+        if self._missing:
+            table += f'\nNot found, so not scored: {", ".join(self._missing)}.'
+        self.runner.logger.info(f'Scores, also in {folder / "results.json"}:\n{table}')
 
 
 class _TestLoopWithBar(TestLoop):
+    has_results = False
+
+    @cached_property
+    def photos(self) -> list[str]:
+        """The files of a data set of ours, in order."""
+        dataset = self.dataloader.dataset
+        indices = range(len(dataset)) if isinstance(dataset, OpenVocabDataset) else ()
+        return [dataset.get_data_info(index)['img_path'] for index in indices]
+
     @property
     def per_class(self) -> list:
         return next((m.per_class for m in self.evaluator.metrics if hasattr(m, 'per_class')), [])
 
-    def run_as(self, name: str) -> dict:
+    def run_as(self, name: str, after_batch: Callable[[int], None] = lambda _: None) -> dict:
+        self._after_batch = after_batch
         self._bar = tqdm(
             desc=name,
             total=len(self.dataloader),
@@ -140,6 +187,22 @@ class _TestLoopWithBar(TestLoop):
 
     def run_iter(self, idx: int, data_batch: Any) -> None:
         super().run_iter(idx, data_batch)
+        self._after_batch(idx)
         self._bar.update()
         if idx + 1 == len(self.dataloader):
             self._bar.close()  # before the scores are logged
+
+    def run_along(self, idx: int, data_batch: Any) -> None:
+        """Take a batch during another loop's run."""
+        self.has_results = True
+        super().run_iter(idx, data_batch)
+
+    def finish(self) -> dict:
+        """Score the batches that :meth:`run_along` took."""
+        self.runner.call_hook('before_test')
+        self.runner.call_hook('before_test_epoch')
+        metrics = self.evaluator.evaluate(len(self.dataloader.dataset))
+        self.runner.call_hook('after_test_epoch', metrics=metrics)
+        self.runner.call_hook('after_test')
+        self.has_results = False
+        return metrics

@@ -4,19 +4,38 @@ import hashlib
 from collections.abc import Collection, Iterable, Mapping
 
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
 from hyro_mmseg.errors import InputError, first_few
 
 BASE_DIGEST = 'base_weights_sha256'
 """A state dict that leaves out its base weights may give their ``digest_of`` under this key."""
 
+_known_hashes = WeakIdKeyDictionary()
+
 
 def digest_of(tensors: Iterable[Tensor]) -> str:
     """A hash of the values alone, since libraries rename and reorder their weights."""
-    arrays = (tensor.detach().float().cpu().contiguous().numpy() for tensor in tensors)
-    return hashlib.sha256(
-        b''.join(sorted(hashlib.sha256(a.data).digest() for a in arrays))
-    ).hexdigest()
+    return hashlib.sha256(b''.join(sorted(map(hash_of, tensors)))).hexdigest()
+
+
+def hash_of(tensor: Tensor) -> bytes:
+    if (known := _known_hash(tensor)) is not None:
+        return known
+    return hashlib.sha256(tensor.detach().float().cpu().contiguous().numpy().data).digest()
+
+
+def remember_hash(tensor: Tensor, value: bytes, later_writes: int = 0) -> None:
+    """Have :func:`hash_of` give ``value`` without reading the tensor, until that is changed.
+
+    Weights are mapped from their file, and take no memory until they are read.
+    """
+    _known_hashes[tensor] = (tensor.data_ptr(), tensor._version + later_writes), value
+
+
+def _known_hash(tensor: Tensor) -> bytes | None:
+    state, value = _known_hashes.get(tensor, (None, None))
+    return value if state and state == (tensor.data_ptr(), tensor._version) else None
 
 
 def describe_mismatch(
@@ -70,4 +89,5 @@ def check_and_complete(
             'Name the right ones in model.backbone with --cfg-options.'
         )
     for name, weight in base.items():
-        state.setdefault(prefix + name, weight)
+        if state.setdefault(prefix + name, weight) is weight and (known := _known_hash(weight)):
+            remember_hash(weight, known, later_writes=1)  # Loading copies it onto itself.

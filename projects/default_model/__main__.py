@@ -14,6 +14,9 @@ _SPEEDS: dict[str, Callable] = {
     'photo': speed.one_photo,
     'names': speed.names,
     'large-photo': speed.large_photo,
+    'folder': speed.folder,
+    'onnx': speed.onnx,
+    'long-video': speed.long_video,
 }
 
 
@@ -24,11 +27,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument('--benchmark', default='voc20b', help='unless your own data is given')
     parser.add_argument('--split', default='val')
     parser.add_argument('--limit', type=int, metavar='N', help='only the first N photos')
+    config_options.add_precision(parser)
     config_options.add_cfg_options(parser)
     data_options.add_data_arguments(parser)
     args = parser.parse_args(argv)
     try:
-        predictor = Predictor(args.model, cfg_options=args.cfg_options)
+        predictor = Predictor(args.model, cfg_options=args.cfg_options, precision=args.precision)
         if args.measure in _SPEEDS:
             results = _SPEEDS[args.measure](predictor)
         elif own := data_options.own_data(args):

@@ -9,28 +9,11 @@ from tqdm import tqdm
 from hyro_mmseg import IGNORE_INDEX, Predictor
 from hyro_mmseg.datasets.files import read_image
 from hyro_mmseg.datasets.source import Source
+from hyro_mmseg.evaluation.counts import PixelCounts
 
 _BOUNDARY = 0.015  # of the photo's longer side
 _FOUND = 0.01  # An absent class counts as found if it covers more of the photo.
 _MOSAIC = 3
-
-
-class Confusion:
-    """Pixel counts by true and by predicted class."""
-
-    def __init__(self, num_classes: int) -> None:
-        self.counts = np.zeros((num_classes, num_classes), np.int64)
-
-    def add(self, labels: np.ndarray, truth: np.ndarray, where: np.ndarray | bool = True) -> None:
-        scored, size = (truth != IGNORE_INDEX) & where, len(self.counts)
-        pairs = truth[scored].astype(np.int64) * size + labels[scored]
-        self.counts += np.bincount(pairs, minlength=size**2).reshape(size, size)
-
-    @property
-    def ious(self) -> np.ndarray:
-        """In percent, of the classes in the ground truth."""
-        right, true = self.counts.diagonal(), self.counts.sum(1)
-        return 100 * right[true > 0] / (true + self.counts.sum(0) - right)[true > 0]
 
 
 def near_boundaries(truth: np.ndarray) -> np.ndarray:
@@ -44,29 +27,29 @@ def near_boundaries(truth: np.ndarray) -> np.ndarray:
 def edges(predictor: Predictor, source: Source, limit: int | None) -> dict[str, float]:
     """mIoU over all pixels and near boundaries, with and without refining."""
     vocabulary = source.vocabulary
-    scores: dict[str, Confusion] = {}
+    scores: dict[str, PixelCounts] = {}
     for pixels, truth in _photos(source, limit):
         encoded, near = predictor.encode(pixels), near_boundaries(truth)
         for name, refine in (('unrefined', False), ('refined', True)):
             labels = predictor.predict(encoded, vocabulary, refine=refine).labels
-            scores.setdefault(name, Confusion(len(vocabulary))).add(labels, truth)
-            at_edges = scores.setdefault(f'{name}, near boundaries', Confusion(len(vocabulary)))
+            scores.setdefault(name, PixelCounts(len(vocabulary))).add(labels, truth)
+            at_edges = scores.setdefault(f'{name}, near boundaries', PixelCounts(len(vocabulary)))
             at_edges.add(labels, truth, near)
-    return {f'mIoU {name}': confusion.ious.mean() for name, confusion in scores.items()}
+    return {f'mIoU {name}': counts.miou for name, counts in scores.items()}
 
 
 def one_word(predictor: Predictor, source: Source, limit: int | None) -> dict[str, float]:
     """Ask each photo for each of its classes alone, and for two absent ones, with a background."""
     names = [name for name in source.vocabulary.names if name != 'background']
     vocabularies = [predictor.vocabulary([name], background=True) for name in names]
-    present: dict[int, Confusion] = {}
+    present: dict[int, PixelCounts] = {}
     rng, found = np.random.default_rng(0), []
     for pixels, truth in _photos(source, limit):
         encoded, shown = predictor.encode(pixels), np.isin(np.arange(len(names)), truth)
         for index in np.flatnonzero(shown).tolist():
             labels = predictor.predict(encoded, vocabularies[index]).labels
             binary = np.where(truth == IGNORE_INDEX, IGNORE_INDEX, truth != index)
-            present.setdefault(index, Confusion(2)).add(labels, binary)
+            present.setdefault(index, PixelCounts(2)).add(labels, binary)
         for index in rng.permutation(np.flatnonzero(~shown))[:2]:
             areas = predictor.predict(encoded, vocabularies[index]).areas
             found.append(areas[names[index]] > _FOUND)
@@ -89,8 +72,8 @@ def mosaic(predictor: Predictor, source: Source, limit: int | None) -> dict[str,
     }
     scores = {}
     for name, labels in results.items():
-        (confusion := Confusion(len(vocabulary))).add(labels, _joined(truths))
-        scores[f'mIoU {name}'] = confusion.ious.mean()
+        (counts := PixelCounts(len(vocabulary))).add(labels, _joined(truths))
+        scores[f'mIoU {name}'] = counts.miou
     return scores
 
 

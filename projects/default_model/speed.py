@@ -3,7 +3,8 @@
 import statistics
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import matplotlib
@@ -11,8 +12,11 @@ import numpy as np
 import torch
 from PIL import Image
 
-from hyro_mmseg import Predictor
+from hyro_mmseg import Predictor, label_video, save_predictions
 from hyro_mmseg.apis.benchmark import peak_bytes
+from hyro_mmseg.apis.output_folder import OutputFolder
+from hyro_mmseg.deploy import export_onnx
+from hyro_mmseg.video.writing import save_video
 
 _ROUNDS = 5
 
@@ -45,15 +49,72 @@ def names(predictor: Predictor) -> dict[str, float]:
 
 def large_photo(predictor: Predictor) -> dict[str, float]:
     """100 megapixels with 150 classes in tiles of 2,500 pixels, with its files written."""
-    with tempfile.TemporaryDirectory() as folder:
-        photo = _photo(10_000, 10_000)
-        seconds = _seconds(lambda: predictor(photo, 'ade150', tile=2500).save(Path(folder, 'a')))
+    with tempfile.TemporaryDirectory() as name:
+        _picture(10_000, 10_000).save(photo := Path(name, 'a.jpg'))
+        seconds = _seconds(lambda: predictor(photo, 'ade150', tile=2500).save(Path(name, 'a')))
     return {'seconds': seconds, **_memory()}
 
 
-def _photo(width: int, height: int) -> np.ndarray:
+def folder(predictor: Predictor) -> dict[str, float]:
+    """100 photos from their files to label maps and overlays, and the model's own part of that."""
+    predict = predictor.predict
+    photo, vocabulary = _photo(640, 480), predictor.vocabulary('voc20')
+    alone = [_seconds(lambda: predict(photo, vocabulary)) for _ in range(2 * _ROUNDS)]
+    with tempfile.TemporaryDirectory() as name:
+        for number in range(100):
+            Image.fromarray(photo).save(Path(name, f'{number}.jpg'))
+        seconds = _seconds(lambda: save_predictions(predictor(name, vocabulary), Path(name, 'out')))
+    alone += [_seconds(lambda: predict(photo, vocabulary)) for _ in range(2 * _ROUNDS)]
+    return {'seconds for 100 photos': seconds, 'the model alone': 100 * statistics.median(alone)}
+
+
+def onnx(predictor: Predictor) -> dict[str, float]:
+    """Median seconds for 20 classes, unrefined, in each runtime; and how far their labels agree."""
+    import onnxruntime
+
+    vocabulary, agreement = predictor.vocabulary('voc20'), {}
+    with tempfile.TemporaryDirectory() as name:
+        path = export_onnx(predictor, Path(name, 'model.onnx'), vocabulary)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = torch.get_num_threads()
+        session, size = onnxruntime.InferenceSession(path, options), path.stat().st_size
+    tasks: dict[str, Callable] = {
+        'PyTorch': lambda photo: predictor.predict(photo, vocabulary, refine=False).labels,
+        'onnxruntime': lambda photo: session.run(None, {'image': photo})[0],
+    }
+    for width, height in ((200, 150), (1080, 1920), (640, 480)):
+        photo = _photo(width, height)
+        ours, theirs = (task(photo) for task in tasks.values())
+        agreement[f'percent equal at {width} x {height}'] = 100 * float((ours == theirs).mean())
+    rounds = [[_seconds(partial(task, photo)) for task in tasks.values()] for _ in range(_ROUNDS)]
+    medians = zip(tasks, map(statistics.median, zip(*rounds, strict=True)), strict=True)
+    return {**{f'seconds in {name}': s for name, s in medians}, **agreement, 'MB': size / 1e6}
+
+
+def long_video(predictor: Predictor) -> dict[str, float]:
+    """The peak memory after 200 and after 1,000 frames of a camera that pans to and fro."""
+    scene, peaks = _photo(480, 240), {}
+
+    def frames() -> Iterator[np.ndarray]:
+        for number in range(1, 1001):
+            yield scene[:, abs(number % 320 - 160) :][:, :320]
+            if number in (200, 1000):
+                peaks[f'peak MB after {number} frames'] = peak_bytes(torch.device('cpu')) / 1e6
+
+    vocabulary = predictor.vocabulary(['person', 'flag', 'wall'])
+    with tempfile.TemporaryDirectory() as name:
+        results = label_video(predictor, frames(), vocabulary)
+        save_video(results, OutputFolder(name, vocabulary), Path('pan'), Path('pan'))
+    return peaks
+
+
+def _picture(width: int, height: int) -> Image.Image:
     path = Path(matplotlib.get_data_path(), 'sample_data', 'grace_hopper.jpg')
-    return np.array(Image.open(path).resize((width, height)))
+    return Image.open(path).resize((width, height))
+
+
+def _photo(width: int, height: int) -> np.ndarray:
+    return np.array(_picture(width, height))
 
 
 def _seconds(task: Callable) -> float:

@@ -17,16 +17,16 @@ def test_every_row_is_printed_beside_its_baseline(tmp_path, capsys, monkeypatch)
     config = tiny_run(tmp_path, 'data', ADAPTER)
     assert main(['benchmark', config, '--classes', '20', '3', '--repeats', '1']) == 0
     rows = re.findall(
-        r'\| (\w.*?) +\| +(\S+) \| +(\S+) \| +\S+ \| +(.*) \|', capsys.readouterr().out
+        r'\| (\w.*?) +\| +([\d.e-]+) \| +(\S+) \| +\S+ \| +(.*) \|', capsys.readouterr().out
     )
     assert [(task, baseline) for task, _, _, baseline in rows] == [
-        ('one image, 20 classes', '8.7 Y, 6.4 GB'),
+        ('one image, 20 classes', '8.7, 6.4 GB'),
         ('one image, 3 classes', '-'),
-        ('encoding 847 names', '26 Y'),
-        ('training step, one image, 171 classes', '20 Y, 17.1 GB'),
+        ('encoding 847 names', '26'),
+        ('training step, one image, 171 classes', '20, 17.1 GB'),
     ]
-    for _, seconds, in_y, _ in rows:
-        assert abs(float(seconds) / 0.5 - float(in_y)) <= 0.01 + 0.01 * float(in_y)
+    for _, seconds, ratio, _ in rows:
+        assert abs(float(seconds) / 0.5 - float(ratio)) <= 0.01 + 0.01 * float(ratio)
 
 
 def test_the_shortlist_plot_ends_at_the_score_of_all_classes(starter, data_root, tmp_path, capsys):

@@ -3,11 +3,13 @@ import json
 
 import numpy as np
 import pytest
+from mmengine.config import Config
 from PIL import Image
 
+from hyro_mmseg import Prediction, Vocabulary, save_predictions
 from hyro_mmseg.checkpoints import ModelFile
 from hyro_mmseg.cli import main
-from tests.helpers import log_of, read_ids, tiny_run
+from tests.helpers import log_of, noise_photo, read_ids, tiny_run
 
 NAMES = ['=1+1', "it's {é}", 'unseen']
 
@@ -91,3 +93,20 @@ def test_check_data_on_a_benchmark(tmp_path, data_root, capsys):
     flags = ['--benchmark', 'voc20', '--data-root', str(data_root), '--out', str(tmp_path)]
     assert main(['check_data', *flags]) == 0
     assert '3 usable images (the official split has 1,449)' in capsys.readouterr().out
+
+
+def test_training_on_an_export_whose_names_look_like_variables(tmp_path):
+    names = ['{{$HOME:x}}', '{{ fileDirname }}']
+    Image.fromarray(photo := noise_photo()).save(path := tmp_path / 'a.png')
+    draft = Prediction(np.int64(photo[..., 0] > 127), None, photo, Vocabulary.of(names), path)
+    save_predictions(draft, tmp_path / 'out', 'cvat')
+    archive, work = str(tmp_path / 'out' / 'cvat.zip'), tmp_path / 'work'
+    flags = [
+        word
+        for flag in ('images', 'masks')
+        for prefix in ('--', '--val-')
+        for word in (prefix + flag, archive)
+    ]
+    assert main(['train', tiny_run(tmp_path, 'nowhere'), *flags]) == 0
+    assert 'Iter(val) [1/1]' in log_of(work)
+    assert Config.fromfile(work / 'tiny.py').model.vocabulary.names == names

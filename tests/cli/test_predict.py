@@ -191,3 +191,25 @@ def test_the_version_and_ctrl_c_during_the_import(capsys):
     with mock.patch('builtins.__import__', side_effect=KeyboardInterrupt):
         status = hyro_command.main([])
     assert (status, capsys.readouterr().err) == (130, 'Interrupted.\n')
+
+
+def test_formats_cover_the_photos_that_were_done_before(photos, tmp_path):
+    photos('x/a.jpg', 'x/sub/b.jpg')
+    formats = ['--format', 'coco', 'csv', '--format', 'yolo', 'palette', 'cutout']
+    assert predict('x', *formats, out='fresh') == predict('x', out='x') == 0
+    for _ in range(2):  # The second run must not take the first one's pictures for photos.
+        assert predict('x', '--skip-done', *formats, out='x') == 0
+    for name in ('annotations.json', 'summary.csv', 'yolo/labels/sub/b.txt'):
+        assert (tmp_path / 'x' / name).read_bytes() == (tmp_path / 'fresh' / name).read_bytes()
+    assert heights(tmp_path / 'x') == {'a': 20, 'sub/b': 25}
+
+
+def test_photos_that_are_encoded_together_get_their_own_labels(photos, tmp_path):
+    photos('a.png', 'b.png', 'c.png')
+    predictor, paths = Predictor(), [tmp_path / f'{name}.png' for name in ('a', 'lost', 'b', 'c')]
+    vocabulary = predictor.vocabulary(['cat', 'dog', 'sky'])
+    with mock.patch.object(predictor.model, 'encode', wraps=predictor.model.encode) as encode:
+        results = dict(predictor.predict_each(paths, vocabulary, batch_size=3))
+    assert encode.call_count == 2 and 'lost.png' in str(results.pop(paths[1]))
+    for path, result in results.items():
+        np.testing.assert_array_equal(result.labels, predictor.predict(path, vocabulary).labels)

@@ -1,40 +1,50 @@
-"""The commands of docs/walkthrough.md as they are written, on a tiny starter for two steps."""
+"""The commands of docs/walkthrough.md as they are written, on a tiny default model."""
 
-import json
 import re
 import shlex
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
-import torch
 from PIL import Image
-from safetensors.torch import load_file
 
-from hyro_mmseg.checkpoints import ModelFile
+from hyro_mmseg import Predictor, save_predictions
+from hyro_mmseg.checkpoints import zoo
 from hyro_mmseg.cli import main
-from tests.helpers import ROOT, noise_photo
+from tests.helpers import ROOT, noise_photo, read_ids
 
 
-def test_the_walkthrough(starter, tmp_path, monkeypatch):
+def true_labels(photo):
+    return np.int64(photo[..., 1] > 127)
+
+
+def correct_the_drafts():
+    """What a person would do in CVAT, for three of the photos."""
+    drafts = Predictor()(sorted(Path('photos').iterdir())[:3], ['soil', 'leaf'])
+    save_predictions([replace(d, labels=true_labels(d.image)) for d in drafts], 'task', 'cvat')
+    Path('task/cvat.zip').rename('corrected.zip')
+
+
+def test_the_walkthrough(tiny_default, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / 'classes.txt').write_text('soil\nleaf, foliage\n')
-    for seed, (split, name) in enumerate([('train', 'a'), ('train', 'b'), ('val', 'c')]):
-        photo = noise_photo(seed=seed)
-        for kind, array in (('images', photo), ('masks', np.uint8(photo[..., 1] > 127))):
-            (tmp_path / split / kind).mkdir(parents=True, exist_ok=True)
-            Image.fromarray(array).save(f'{split}/{kind}/{name}.png')
+    monkeypatch.setattr(zoo, 'SIGLIP2', tiny_default)
+    (tmp_path / 'photos').mkdir()
+    for seed in range(4):
+        Image.fromarray(noise_photo(10, 10, seed).repeat(4, 0).repeat(4, 1)).save(
+            f'photos/{seed}.png'
+        )
 
     page = (ROOT / 'docs' / 'walkthrough.md').read_text('utf-8')
-    script = ''.join(re.findall(r'```bash\n(.*?)```', page, re.DOTALL)).replace('\\\n', '')
-    commands = [shlex.split(line) for line in script.replace('200', '2').splitlines()]
-    assert len(commands) == 7
+    script = ''.join(re.findall(r'```bash\n(.*?)```', page, re.DOTALL))
+    commands = [shlex.split(line) for line in script.splitlines()]
+    assert [command[1] for command in commands] == ['predict', 'check_data', 'tune', 'predict']
     for program, *arguments in commands:
+        if arguments[0] == 'check_data':
+            correct_the_drafts()
         assert (program, main(arguments)) == ('hyro', 0), arguments
 
-    for path in re.findall(r'`(work_dirs/\S+)`', page):
+    for path in re.findall(r'`((?:work_dirs|drafts|out)/\S+)`', page):
         assert (tmp_path / path).is_file()
-    assert json.loads((tmp_path / 'work_dirs/mine/results.json').read_text())['own']['images'] == 1
-    assert (tmp_path / 'after' / 'c.overlay.png').is_file()
-    assert ModelFile.read('mine.safetensors').trained_on == ['soil', 'leaf', 'foliage']
-    before, after = load_file(starter), load_file('mine.safetensors')
-    key = 'decode_head.embed.weight'
-    assert 0 < torch.dist(before[key], after[key], float('inf')) < 0.01
+    assert re.search(r'\d before, [\d.]+ after', capsys.readouterr().out)
+    truth = true_labels(read_ids('photos/0.png'))
+    assert (read_ids('out/0.labels.png') == truth).mean() > 0.9

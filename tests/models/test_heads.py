@@ -109,7 +109,7 @@ def test_the_folded_stage_is_the_two_convolutions_borders_included():
     guidance = stage.tap_conv(stage.tap_up(tap)).relu().expand(3, -1, -1, -1)
     first = stage.norm1(stage.conv1(torch.cat([stage.up(x), guidance], dim=1))).relu()
     expected = stage.norm2(stage.conv2(first)).relu()
-    assert_close(stage(x, stage.folded_kernel(), stage.steer(tap)), expected)
+    assert_close(stage(x, stage.folded_kernel(), stage.project_guidance(tap)), expected)
 
 
 @pytest.mark.parametrize('chunk_size', [1, 3, 64])

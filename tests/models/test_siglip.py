@@ -6,9 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from hyro_mmseg import InputError, PairedBackbone, SigLIPBackbone
+from hyro_mmseg import InputError, PairedBackbone, Predictor, SigLIPBackbone
 from hyro_mmseg.models.backbones.guide import average_similar
 from hyro_mmseg.models.disk_cache import DiskCache
+from hyro_mmseg.models.weights import digest_of
 from tests.helpers import perturb, siglip_of, write_siglip
 from tests.siglip_reference import assert_equals_transformers
 
@@ -145,3 +146,16 @@ def test_a_script_that_the_tokenizer_lacks_is_refused(towers, folder, tmp_path):
     AutoTokenizer.from_pretrained(towers['text_model']).save_pretrained(english)
     with pytest.raises(InputError, match="cannot read '고양이'"):
         SigLIPBackbone(str(english)).encode_text(['cat', '고양이'])
+
+
+def test_weights_are_hashed_once_for_their_files_and_again_after_any_change(tiny_default, tmp_path):
+    Predictor(tiny_default)
+    with mock.patch.object(torch.Tensor, 'numpy', side_effect=AssertionError):
+        text = Predictor(tiny_default).model.backbone.text_tower
+        known = digest_of(text.parameters())
+    assert known == digest_of(parameter.clone() for parameter in text.parameters())
+    text.head.bias.add_(1)
+    assert digest_of(text.parameters()) != known
+
+    towers = (SigLIPBackbone(write_siglip(tmp_path, seed)) for seed in (0, 1))
+    assert len({digest_of(backbone.parameters()) for backbone in towers}) == 2

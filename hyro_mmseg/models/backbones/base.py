@@ -53,6 +53,10 @@ class FrozenBackbone(BaseModule, ABC):
     def encode_text(self, prompts: Sequence[str]) -> Tensor:
         """Embed whole sentences as ``(N, D)``, not normalised."""
 
+    def image_towers(self) -> list[nn.Module]:
+        """The modules that only images go through, which may be stored in reduced precision."""
+        return []
+
     def image_attention(self) -> list[Attention]:
         """The image tower's attention layers. By default, all that the backbone has."""
         return attention_in(self)

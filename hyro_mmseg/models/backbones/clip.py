@@ -11,7 +11,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from mmseg.registry import MODELS
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from hyro_mmseg.errors import InputError
@@ -98,6 +98,9 @@ class CLIPBackbone(FrozenBackbone):
         self.taps = checked_taps(taps, len(visual.transformer.resblocks) - 1)
         self.add_adapters(image_adapter, text_adapter)
 
+    def image_towers(self) -> list[nn.Module]:
+        return [self.clip.visual]
+
     def image_attention(self) -> list[Attention]:
         return attention_in(self.clip.visual.transformer)
 
@@ -135,7 +138,7 @@ class CLIPBackbone(FrozenBackbone):
         """Position embeddings for our grid. Unlike open_clip, the authors do not antialias."""
         table = self.clip.visual.positional_embedding
         grid = to_map(table[None, 1:], math.isqrt(len(table) - 1))
-        grid = F.interpolate(grid, self.grid_size, mode='bicubic')
+        grid = F.interpolate(grid, self.grid_size, mode='bicubic').to(table.dtype)
         return torch.cat([table[:1], grid[0].flatten(1).T])
 
     def _encode(self, rows: list[list[int]]) -> Tensor:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import torch
 from mmseg.registry import MODELS
-from torch import Tensor
+from torch import Tensor, nn
 
 from hyro_mmseg.errors import InputError
 from hyro_mmseg.models.backbones.attention import Attention, attention_in
@@ -73,6 +73,9 @@ class PairedBackbone(FrozenBackbone):
         self.taps = checked_taps(taps, image.num_hidden_layers)
         self.weight_sources = {'image_model': image_model, 'text_model': text_model}
         self.add_adapters(image_adapter, text_adapter)
+
+    def image_towers(self) -> list[nn.Module]:
+        return [self.image_tower]
 
     def image_attention(self) -> list[Attention]:
         return attention_in(self.image_tower)

@@ -1,14 +1,19 @@
 """Loading towers and tokenizers through ``transformers``, from a hub name or a folder."""
 
+import hashlib
+import json
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from hyro_mmseg import atomic
 from hyro_mmseg.errors import DownloadError, InputError, first_few, reason
 from hyro_mmseg.hub import fetch, find_cached
+from hyro_mmseg.models.weights import hash_of, remember_hash
 
 # What the cache must hold for a load without requests: one file of each group.
 _TOWER_FILES = (['config.json'], ['model.safetensors', 'pytorch_model.bin'])
@@ -30,7 +35,10 @@ def load_tower(name: str, setting: str) -> Any:
     # transformers would fill any other gap with random values.
     if missing := sorted(set(report['missing_keys']) & set(model.state_dict())):
         raise InputError(f'{name} lacks weights: {first_few(missing)}.')
-    return model.to(torch.float32).requires_grad_(False)
+    model.to(torch.float32).requires_grad_(False)
+    if (folder := _local_folder(name, _TOWER_FILES)) and not torch.is_inference_mode_enabled():
+        _recall_hashes(model, folder)
+    return model
 
 
 def load_tokenizer(name: str, setting: str) -> Any:
@@ -41,6 +49,32 @@ def load_tokenizer(name: str, setting: str) -> Any:
     if len(tokenizer) <= len(tokenizer.all_special_ids):  # transformers makes one up.
         raise InputError(f'{name} has no tokenizer files. Copy them there with the weights.')
     return tokenizer
+
+
+def _recall_hashes(model: Any, folder: Path) -> None:
+    """Hash each weight once for these files, and not in every process.
+
+    That would read all of SigLIP 2's text tower, 1.1 GB, where cached prompts need none of it.
+    """
+    from huggingface_hub import constants
+
+    files = sorted(path.resolve() for path in folder.iterdir() if path.is_file())
+    identity = (
+        version('transformers'),
+        [(str(f), f.stat().st_size, f.stat().st_ctime_ns) for f in files],
+    )
+    key = hashlib.sha256(repr(identity).encode()).hexdigest()
+    note = Path(constants.HF_ASSETS_CACHE, 'hyro-mmseg', 'hashes', f'{key}.json')
+    parameters = dict(model.named_parameters())
+    try:
+        stored = json.loads(note.read_bytes())
+        hashes = {name: bytes.fromhex(stored[name]) for name in parameters}
+    except (OSError, ValueError, KeyError, TypeError):
+        hashes = {name: hash_of(parameter) for name, parameter in parameters.items()}
+        with suppress(InputError):  # Without the note, the next process hashes them again.
+            atomic.write_text(note, json.dumps({name: h.hex() for name, h in hashes.items()}))
+    for name, parameter in parameters.items():
+        remember_hash(parameter, hashes[name])
 
 
 def _local_folder(name: str, needed: Sequence[Sequence[str]]) -> Path | None:

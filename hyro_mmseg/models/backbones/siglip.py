@@ -6,7 +6,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from mmseg.registry import MODELS
-from torch import Tensor
+from torch import Tensor, nn
 
 from hyro_mmseg.errors import InputError
 from hyro_mmseg.models.backbones.attention import Attention, attention_in
@@ -98,6 +98,9 @@ class SigLIPBackbone(FrozenBackbone):
         super().train(False)  # The towers may have dropout.
         self.training = mode
         return self
+
+    def image_towers(self) -> list[nn.Module]:
+        return [tower for tower in (self.image_tower, self.guide) if tower is not None]
 
     def image_attention(self) -> list[Attention]:
         return attention_in(self.image_tower.encoder)

@@ -120,7 +120,9 @@ class CATSegHead(OpenVocabHead):
         *taps, dense = features
         image_guidance = self.image_guidance(dense).relu().permute(0, 2, 3, 1)
         text_guidance = self.text_guidance(F.normalize(text, dim=1)).relu()
-        steering = [stage.steer(tap) for stage, tap in zip(self.stages, taps, strict=True)]
+        guidance = [
+            stage.project_guidance(tap) for stage, tap in zip(self.stages, taps, strict=True)
+        ]
         kernels = [stage.folded_kernel() for stage in self.stages]
 
         size = [side * 2 ** len(self.stages) for side in dense.shape[2:]]
@@ -131,7 +133,7 @@ class CATSegHead(OpenVocabHead):
             kept: Tensor | slice = slice(None)
             if len(text) > self.max_classes:
                 kept = cost.flatten(1).amax(1).topk(self.max_classes).indices
-            stages = [(kernel, added[i]) for kernel, added in zip(kernels, steering, strict=True)]
+            stages = [(kernel, added[i]) for kernel, added in zip(kernels, guidance, strict=True)]
             view = self._decode(cost[kept], text_guidance[kept], image_guidance[i], stages)
             logits[i, kept] = view.to(logits.dtype)
         return logits
@@ -139,7 +141,7 @@ class CATSegHead(OpenVocabHead):
     def _decode(
         self, cost: Tensor, text_guidance: Tensor, image_guidance: Tensor, stages: list[tuple]
     ) -> Tensor:
-        """One view's logits from its cost ``(N, h, w)``, and each stage's kernel and steering."""
+        """One view's logits from its cost ``(N, h, w)``, and each stage's kernel and guidance."""
         default = _CPU_CHUNK if cost.device.type == 'cpu' else _ACCELERATOR_CHUNK
         chunks = Chunks(self.chunk_size or default, self.with_cp, overwrite=True)
         x = chunks.map(self._embed, cost)
@@ -156,8 +158,8 @@ class CATSegHead(OpenVocabHead):
 
     def _upsample(self, x: Tensor, stages: list[tuple]) -> Tensor:
         x = x.permute(0, 3, 1, 2)
-        for stage, (kernel, steering) in zip(self.stages, stages, strict=True):
-            x = stage(x, kernel, steering)
+        for stage, (kernel, added) in zip(self.stages, stages, strict=True):
+            x = stage(x, kernel, added)
         return _convolve_to_one(x, self.to_logits)
 
 

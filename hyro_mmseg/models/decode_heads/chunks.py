@@ -24,16 +24,19 @@ class Chunks:
     axis: int = 0
     overwrite: bool = False
 
-    # torch.compile would unroll the loop and take minutes. This way it compiles the step once.
-    @torch.compiler.disable(recursive=False)
     def map(self, step: Callable[..., Tensor], x: Tensor, *shared: object) -> Tensor:
         """``step(x, *shared)``, for a step that treats each slice of ``x`` on its own."""
         if self.recompute and torch.is_grad_enabled():
             step = partial(_recomputed, step)
+        if x.shape[self.axis] <= self.size:
+            return step(x, *shared).contiguous()
+        return self._map_parts(step, x, *shared)
+
+    # torch.compile would unroll the loop and take minutes. This way it compiles the step once.
+    @torch.compiler.disable(recursive=False)
+    def _map_parts(self, step: Callable[..., Tensor], x: Tensor, *shared: object) -> Tensor:
         parts = x.split(self.size, self.axis)
         results = [step(parts[0], *shared)]
-        if len(parts) == 1:
-            return results[0].contiguous()
         if torch.is_grad_enabled():
             for part in parts[1:]:
                 results.append(step(part, *shared))

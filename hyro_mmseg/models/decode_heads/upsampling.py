@@ -13,8 +13,8 @@ class UpsamplingStage(nn.Module):
     """Double the size of each class's map, guided by a tap of the backbone.
 
     The first convolution reads ``[up(x); guidance]``. What it makes of the guidance and of ``up``'s
-    bias is the same for every class, so :meth:`steer` computes that once. The rest is two linear
-    maps in a row, which :meth:`folded_kernel` makes one, at half the cost.
+    bias is the same for every class, so :meth:`project_guidance` computes that once. The rest is
+    two linear maps in a row, which :meth:`folded_kernel` makes one, at half the cost.
 
     Args:
         in_channels, out_channels: Of a class's map.
@@ -48,13 +48,15 @@ class UpsamplingStage(nn.Module):
         self.conv2 = nn.Conv2d(out_channels, out_channels, 3, padding=1, bias=False)
         self.norm2 = nn.GroupNorm(out_channels // group_size, out_channels)
 
-    def steer(self, tap: Tensor) -> Tensor:
+    def project_guidance(self, tap: Tensor) -> Tensor:
         """What a tap ``(B, C, h, w)`` adds to the first convolution's output."""
         guidance = self.tap_conv(self.tap_up(tap)).relu()
         # Where conv1 reads its padding there is no bias, so the borders differ.
         bias = cast(Tensor, self.up.bias)[:, None, None].expand(len(tap), -1, *guidance.shape[2:])
         joined = torch.cat([bias.to(guidance.dtype), guidance], dim=1)
         return self.conv1(joined.contiguous(memory_format=torch.channels_last))
+
+    steer = project_guidance  # its earlier name
 
     def folded_kernel(self) -> Tensor:
         """``up``, then ``conv1``, as the 4 x 4 kernel of one transposed convolution."""

@@ -23,15 +23,17 @@ _LEVELS = (
     (2048, (1, 2), 1),
 )
 _TEMPERATURE = 0.1  # in units of the local spread of each colour
-_MAX_VALUES = 2**25  # A level whose maps would be larger is left out, which bounds the memory.
 
 
-def refine_edges(scores: ScoreMaps, photo: Tensor) -> ScoreMaps:
-    """Enlarge the maps along the edges of ``photo``, ``(3, H, W)`` of any type and range."""
+def refine_edges(scores: ScoreMaps, photo: Tensor, max_values: int = 2**25) -> ScoreMaps:
+    """Enlarge the maps along the edges of ``photo``, ``(3, H, W)`` of any type and range.
+
+    They stop growing before they hold more than ``max_values``, which bounds the memory.
+    """
     maps, done = scores.maps, None
     for side, distances, rounds in _LEVELS:
         size = fitted(photo.shape[1:], side)
-        if len(maps) == 1 or size == done or (done and len(maps) * size[0] * size[1] > _MAX_VALUES):
+        if len(maps) == 1 or size == done or (done and len(maps) * size[0] * size[1] > max_values):
             break
         small = F.interpolate(photo[None], size, mode='bilinear', antialias=True)[0]
         weights = _affinities(small.to(maps), distances)

@@ -25,6 +25,7 @@ from hyro_mmseg.models.segmentors.tiles import Tile, blend_tiles
 from hyro_mmseg.vocabulary import Vocabulary
 
 _LEAST_IN_A_TILE = 0.1  # A class below this all over a tile counts as 0 there.
+_TILE_VALUES = 2**26  # in the refined maps of all the tiles that are held
 
 
 def label_photo(
@@ -44,21 +45,40 @@ def label_photo(
     """
     own_size = (photo.shape[1], photo.shape[2])
     size, tiles = size or own_size, protocol.tiles(own_size)
-    softmax = protocol.activation == 'softmax'
-
-    def scores_of(index: int) -> ScoreMaps:
-        scores = best_of_each_class(score_maps(tiles[index]), COARSE_SIDE, softmax)
-        scores = contenders(scores, _LEAST_IN_A_TILE)
-        return refine_edges(scores, tiles[index].of(photo)) if protocol.refine else scores
-
     if len(tiles) > 1:
+        # About two rows of tiles are held at once.
+        budget = _TILE_VALUES // (2 * sum(tile.top == 0 for tile in tiles))
+
+        def scores_of(index: int) -> ScoreMaps:
+            scores = contenders(class_scores(score_maps(tiles[index]), protocol), _LEAST_IN_A_TILE)
+            return (
+                refine_edges(scores, tiles[index].of(photo), budget) if protocol.refine else scores
+            )
+
         placed = [tile.scaled(own_size, size) for tile in tiles]
         return blend_tiles(placed, scores_of, len(vocabulary), protocol.keep_scores)
-    if not protocol.refine:
-        normalise = softmax and not by_prompt
-        return label_pixels(score_maps(tiles[0]), vocabulary, size, protocol.keep_scores, normalise)
+    if protocol.refine:
+        coarse = class_scores(score_maps(tiles[0]), protocol)
+        return label_class_scores(coarse, photo, vocabulary, protocol, size)
+    normalise = protocol.activation == 'softmax' and not by_prompt
+    return label_pixels(score_maps(tiles[0]), vocabulary, size, protocol.keep_scores, normalise)
 
-    coarse = best_of_each_class(score_maps(tiles[0]), COARSE_SIDE, softmax)
+
+def class_scores(score_maps: Iterable[ScoreMaps], protocol: Protocol) -> ScoreMaps:
+    """Gather the prompts' maps into one small map for each class."""
+    return best_of_each_class(score_maps, COARSE_SIDE, protocol.activation == 'softmax')
+
+
+def label_class_scores(
+    coarse: ScoreMaps,
+    photo: Tensor,
+    vocabulary: Vocabulary,
+    protocol: Protocol,
+    size: tuple[int, int],
+) -> LabelMap:
+    """Bring :func:`class_scores` to ``size``, along the photo's edges if the protocol refines."""
+    if not protocol.refine:
+        return label_pixels([coarse], vocabulary, size, protocol.keep_scores)
     refined = refine_edges(contenders(coarse), photo)
     result = label_pixels([refined], vocabulary, size, protocol.keep_scores)
     if result.scores is not None:  # A class that wins nowhere is not refined, and still loses.

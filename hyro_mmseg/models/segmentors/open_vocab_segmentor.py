@@ -2,20 +2,22 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from mmseg.models.segmentors import BaseSegmentor
 from mmseg.registry import MODELS
 from mmseg.structures import SegDataSample
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 from hyro_mmseg.errors import InputError
-from hyro_mmseg.models.segmentors.caches import FeatureCache, OutputCache
+from hyro_mmseg.models.segmentors.caches import FeatureCache, OutputCache, fingerprint
+from hyro_mmseg.models.segmentors.encodings import Features, Question
 from hyro_mmseg.models.segmentors.inference import label_photo
 from hyro_mmseg.models.segmentors.labelling import ScoreMaps, label_pixels
 from hyro_mmseg.models.segmentors.objective import Objective
+from hyro_mmseg.models.segmentors.precision import run_in, store_in
 from hyro_mmseg.models.segmentors.protocol import Protocol
 from hyro_mmseg.models.segmentors.samples import put_result, without_padding
 from hyro_mmseg.models.segmentors.settings import (
@@ -27,19 +29,13 @@ from hyro_mmseg.models.segmentors.settings import (
 from hyro_mmseg.models.segmentors.shortlist import shortlist
 from hyro_mmseg.models.segmentors.targets import Target
 from hyro_mmseg.models.segmentors.tiles import Tile
+from hyro_mmseg.models.segmentors.tuned import TunedClasses
 from hyro_mmseg.models.segmentors.zero_shot import ZeroShotBlend
 from hyro_mmseg.models.weights import check_and_complete
 from hyro_mmseg.vocabulary import IGNORE_INDEX, Vocabulary
 
 _TEXT_CACHE_BYTES = 2**27
 _PARTS = ('backbone', 'neck', 'text_neck', 'decode_head', 'auxiliary_head')
-
-
-class Features(NamedTuple):
-    """The views of one image, encoded: the necked ``levels``, and the backbone's own ``dense``."""
-
-    levels: Sequence[Tensor]
-    dense: Tensor
 
 
 @MODELS.register_module()
@@ -61,10 +57,12 @@ class OpenVocabSegmentor(BaseSegmentor):
         pretrained: Only ``None``, which MMSeg's ``init_model`` passes.
         prompts: Better prompts for some of a data set's classes, by name.
         zero_shot: The arguments of :class:`ZeroShotBlend`, for a model that has one.
+        tuned: The arguments of a :class:`TunedClasses` for each time that ``hyro tune`` has run.
 
     Attributes:
         dataset_ignore_index: The ``ignore_index`` of samples that bring no vocabulary.
         returns_logits: :meth:`predict` gives ``seg_logits`` as MMSeg's TTA needs them.
+        test_cache: If set, it keeps the backbone's output for the last few images in testing.
     """
 
     out_channels = 2  # MMSeg's TTA only asks whether there is more than one.
@@ -87,6 +85,7 @@ class OpenVocabSegmentor(BaseSegmentor):
         init_cfg: dict | None = None,
         prompts: Mapping[str, str | Sequence[str]] | None = None,
         zero_shot: Mapping | None = None,
+        tuned: Sequence[Mapping] = (),
     ) -> None:
         if pretrained is not None:
             raise InputError('Name base weights in model.backbone, and trained ones in load_from.')
@@ -101,11 +100,13 @@ class OpenVocabSegmentor(BaseSegmentor):
         self.decode_head = build_head(decode_head)
         self.auxiliary_head = build_head(auxiliary_head) if auxiliary_head else None
         self.zero_shot = ZeroShotBlend(**zero_shot) if zero_shot else None
+        self.tuned = nn.ModuleList(TunedClasses(**one) for one in tuned).requires_grad_(False)
         self.vocabulary = 'coco-stuff' if vocabulary is None else vocabulary
         self.template, self.prompts = template, dict(prompts or {})
         self.ignore_index = ignore_index
         self.dataset_ignore_index: int | None = None
         self.returns_logits = False
+        self.test_cache: OutputCache | None = None
 
         self._base_names = {n for n, p in towers.named_parameters() if not p.requires_grad}
 
@@ -193,11 +194,34 @@ class OpenVocabSegmentor(BaseSegmentor):
 
     def encode(self, views: Tensor) -> Features:
         """Encode the views of one image, normalised RGB ``(V, 3, H, W)``, for any vocabulary."""
-        if self.zero_shot is None:
-            levels = self.extract_feat(views)
-            return Features(levels, levels[-1])
-        levels = self.backbone(views)
+
+        def towers() -> tuple[Tensor, ...]:
+            return run_in(self.protocol.precision, self.backbone, views)
+
+        cache = self.test_cache
+        levels = towers() if cache is None else cache.get(fingerprint(views), towers)
         return Features(levels if self.neck is None else self.neck(levels), levels[-1])
+
+    def embed_classes(
+        self, vocabulary: Vocabulary, template: str | Sequence[str] | None = None
+    ) -> Question:
+        """All that :meth:`decode` needs to know of a vocabulary."""
+        names = [vocabulary.names[vote] for vote in vocabulary.votes]
+        text = self.extract_text(vocabulary, template)
+        if self.zero_shot is None:
+            return Question(names, text, text, text.new_ones(len(text)))
+        prompts = vocabulary.prompts
+        familiarity = self.zero_shot.familiarity(prompts, self.embed_prompts(prompts))
+        return Question(names, text, self.embed_prompts(prompts, template), familiarity)
+
+    def decode(self, features: Features, question: Question) -> Tensor:
+        """Logits ``(V, prompts, h, w)`` for the views of one image."""
+        logits = run_in(self.protocol.precision, self.decode_head, features.levels, question.text)
+        if self.zero_shot is not None:
+            logits = self.zero_shot(logits, features.dense, question.own_text, question.familiarity)
+        for tuned in self.tuned:
+            logits = tuned(logits, features.levels, question.names)
+        return logits
 
     def score_maps(
         self,
@@ -207,15 +231,17 @@ class OpenVocabSegmentor(BaseSegmentor):
         template: str | Sequence[str] | None = None,
     ) -> Iterator[ScoreMaps]:
         """Decode one image's features into a coarse map of scores for each prompt."""
-        text = self.extract_text(vocabulary, template)
-        asked = shortlist(features.levels[-1], text, vocabulary, protocol.shortlist)
-        logits = self.decode_head(features.levels, text[asked])
-        if self.zero_shot is not None:
-            prompts = vocabulary.prompts
-            familiarity = self.zero_shot.familiarity(prompts, self.embed_prompts(prompts))
-            own_text = self.embed_prompts(prompts, template)
-            logits = self.zero_shot(logits, features.dense, own_text[asked], familiarity[asked])
+        question = self.embed_classes(vocabulary, template)
+        asked = shortlist(features.levels[-1], question.text, vocabulary, protocol.shortlist)
+        logits = self.decode(features, question.subset(asked))
         return protocol.score_maps(logits, [vocabulary.votes[prompt] for prompt in asked])
+
+    def freeze_for_testing(self) -> None:
+        """Fold in any adapters, and store the image towers in the protocol's precision."""
+        if hasattr(self.backbone, 'merge_adapters'):
+            self.backbone.merge_adapters()
+        if self.protocol.precision != 'float32':
+            store_in(self.protocol.precision, self.backbone)
 
     def encode_decode(self, inputs: Tensor, vocabulary: Vocabulary | None = None) -> Tensor:
         """Logits ``(B, prompts, h, w)`` on the head's grid, each image seen as one view."""

@@ -11,6 +11,7 @@ from torch import Tensor
 from hyro_mmseg.errors import InputError
 from hyro_mmseg.models.decode_heads.catseg_head import DROPPED_LOGIT
 from hyro_mmseg.models.segmentors.labelling import ScoreMaps, label_pixels
+from hyro_mmseg.models.segmentors.precision import PRECISIONS
 from hyro_mmseg.models.segmentors.tiles import Tile, tiles_of
 from hyro_mmseg.vocabulary import Vocabulary
 
@@ -48,6 +49,7 @@ class Protocol:
         crop_size, stride: Of the tiles, as a side or a height and width. By default they overlap
             by a quarter.
         refine: Move the boundaries onto the photo's own edges.
+        precision: The type that the image towers and the head compute in.
     """
 
     activation: str
@@ -60,11 +62,13 @@ class Protocol:
     crop_size: int | Sequence[int] | None = None
     stride: int | Sequence[int] | None = None
     refine: bool = False
+    precision: str = 'float32'
 
     def __post_init__(self) -> None:
         for name, choices in (
             ('mode', ('five_views', 'whole', 'slide')),
             ('activation', ('sigmoid', 'softmax')),
+            ('precision', PRECISIONS),
         ):
             if getattr(self, name) not in choices:
                 raise InputError(
@@ -99,6 +103,8 @@ class Protocol:
             parts.append(f'a shortlist of {self.shortlist} classes')
         if self.refine:
             parts.append('refined edges')
+        if self.precision != 'float32':
+            parts.append(self.precision)
         return f'{self.mode}: {"; ".join(parts)}'
 
     @property
@@ -134,6 +140,11 @@ class Protocol:
         """
         for prompts, maps in self._scores(logits):
             yield ScoreMaps([classes[prompt] for prompt in prompts], maps)
+
+    def all_scores(self, logits: Tensor) -> Tensor:
+        """:meth:`score_maps` as one tensor ``(prompts, h, w)``, with no step that skips any."""
+        logits = _resize(logits.float(), self.view_size)
+        return self._fuse(logits.sigmoid() if self.activation == 'sigmoid' else logits.softmax(1))
 
     def decide(
         self,

@@ -1,0 +1,109 @@
+"""Writing a model and its classes as one ONNX file."""
+
+import json
+import logging
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+
+from hyro_mmseg import atomic
+from hyro_mmseg.apis.classes import Classes
+from hyro_mmseg.apis.photos import local_path
+from hyro_mmseg.apis.predictor import Predictor
+from hyro_mmseg.checkpoints import ModelFile
+from hyro_mmseg.deploy.graph import LabellingGraph
+from hyro_mmseg.errors import InputError, needing_extra
+from hyro_mmseg.geometry import solved_together
+from hyro_mmseg.limits import MAX_ONNX_PROMPTS
+from hyro_mmseg.models import CATSegHead
+
+_OPSET = 18  # the first with an antialiased resize
+
+
+def check_destination(out: str | os.PathLike) -> Path:
+    """Refuse what would fail only after the model has been traced."""
+    with needing_extra('onnx', 'Writing ONNX'):
+        import onnxscript  # noqa: F401
+    if (path := local_path(out)).suffix != '.onnx':
+        raise InputError(f'The name of an ONNX file ends in .onnx, and {path} does not.')
+    return path
+
+
+@torch.no_grad()
+def export_onnx(
+    predictor: Predictor,
+    out: str | os.PathLike,
+    classes: Classes | None = None,
+    *,
+    background: bool = False,
+    templates: str | Sequence[str] | None = None,
+) -> Path:
+    """Write a graph from ``image``, uint8 RGB ``(H, W, 3)``, to ``labels`` and ``confidence``.
+
+    They are the predictor's, before refining. The metadata has ``classes`` and ``palette`` as JSON.
+    """
+    path, model = check_destination(out), predictor.model
+    if predictor.device.type != 'cpu' or model.protocol.precision != 'float32':
+        raise InputError("Export from a predictor with device='cpu', in float32.")
+    vocabulary = predictor.vocabulary(classes, background, templates)
+    if len(vocabulary.prompts) > MAX_ONNX_PROMPTS:
+        raise InputError(
+            f'There are {len(vocabulary.prompts):,} prompts, and the limit in an ONNX file is '
+            f'{MAX_ONNX_PROMPTS:,}. Use fewer.'
+        )
+    question = model.embed_classes(vocabulary, templates)
+    graph = LabellingGraph(
+        model, ModelFile.read(predictor.path).test_pipeline, vocabulary, question
+    )
+    example = torch.zeros(97, 131, 3, dtype=torch.uint8)
+    with solved_together(model), _in_one_chunk(model.decode_head), _quiet_exporter():
+        graph(example)  # A neck looks at its input scales once, which a trace cannot do.
+        program = torch.onnx.export(
+            graph.eval(),
+            (example,),
+            input_names=['image'],
+            output_names=['labels', 'confidence'],
+            dynamic_shapes=[{0: 'height', 1: 'width'}],
+            opset_version=_OPSET,
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    for node in program.model.graph:
+        node.metadata_props.clear()  # stack traces, with this machine's paths
+    program.model.metadata_props.update(
+        classes=json.dumps(vocabulary.names), palette=json.dumps(vocabulary.palette)
+    )
+    with atomic.writing(path) as draft:
+        draft.write_bytes(program.model_proto.SerializeToString())
+    return path
+
+
+@contextmanager
+def _in_one_chunk(head: torch.nn.Module) -> Iterator[None]:
+    """A trace would repeat the head's steps for every chunk of classes."""
+    if not isinstance(head, CATSegHead):
+        yield
+        return
+    usual, head.chunk_size = head.chunk_size, head.max_classes
+    try:
+        yield
+    finally:
+        head.chunk_size = usual
+
+
+@contextmanager
+def _quiet_exporter() -> Iterator[None]:
+    """Hide the exporter's remarks on its own workings."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter('ignore')
+            yield
+    finally:
+        logging.disable(before)

@@ -1,0 +1,210 @@
+"""From labelled photos to a tuned model file."""
+
+import os
+import sys
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+from safetensors.torch import load_file
+from tqdm import tqdm
+
+from hyro_mmseg import atomic
+from hyro_mmseg.apis.loading import model_config
+from hyro_mmseg.apis.predictor import EncodedPhoto, Predictor
+from hyro_mmseg.checkpoints.local_weights import portable_sources
+from hyro_mmseg.checkpoints.model_file import ModelFile, checked_destination, plain
+from hyro_mmseg.datasets import open_source
+from hyro_mmseg.datasets.own_data import Listed
+from hyro_mmseg.datasets.source import Pair, Source
+from hyro_mmseg.datasets.transforms import load_pair
+from hyro_mmseg.errors import InputError
+from hyro_mmseg.evaluation.counts import PixelCounts
+from hyro_mmseg.models.segmentors.tuned import TunedClasses
+from hyro_mmseg.tuning.examples import Examples, examples_of, views_of
+from hyro_mmseg.tuning.training import train
+from hyro_mmseg.vocabulary import IGNORE_INDEX, Vocabulary
+
+STEPS = 200
+_MOST_HELD_BACK = 20
+_VIEWS_WANTED = 30  # More photos get fewer views each, down to one.
+_PIXELS_A_VIEW, _PIXELS_IN_ALL = 4096, 200_000
+
+
+@dataclass(frozen=True)
+class TuningResult:
+    """
+    Attributes:
+        path: The model file.
+        held_back: The photos that a trial run was scored on. The saved model learned from them too.
+        before, after: mIoU on those, untuned and after that trial. ``None`` if there were none.
+        untuned: The classes that no photo shows, which keep the model's own answers.
+    """
+
+    path: Path
+    held_back: list[Path]
+    before: float | None
+    after: float | None
+    untuned: list[str]
+
+
+def tune(
+    images: str | os.PathLike,
+    masks: str | os.PathLike,
+    out: str | os.PathLike,
+    classes: Listed = None,
+    *,
+    model: str | os.PathLike | None = None,
+    ignore: Sequence[int | str] = (),
+    reduce_zero_label: bool = False,
+    steps: int = STEPS,
+    device: str | None = None,
+    precision: str | None = None,
+    cfg_options: Mapping | None = None,
+) -> TuningResult:
+    """Tune a model on labelled photos, and write it to ``out``, a ``.safetensors`` file.
+
+    >>> tune('photos', 'corrected.zip', 'mine.safetensors')
+    >>> result = Predictor('mine.safetensors')('new.jpg')
+
+    The data arguments are those of ``open_source``, and the model's those of :class:`Predictor`.
+    """
+    source = open_source(
+        images=Path(images),
+        masks=Path(masks),
+        classes=classes,
+        ignore=ignore,
+        reduce_zero_label=reduce_zero_label,
+    )
+    path = check_inputs(source, out, steps)
+    predictor = Predictor(model, device=device, cfg_options=cfg_options, precision=precision)
+    return tune_predictor(predictor, source, path, steps)
+
+
+def check_inputs(source: Source, out: str | os.PathLike, steps: int) -> Path:
+    """Refuse what would fail only after minutes of work, and return the file to write."""
+    if steps < 1:
+        raise InputError(f'steps starts at 1, not {steps}.')
+    source.require_complete()
+    path = checked_destination(Path(out))
+    if path.is_dir():
+        raise InputError(f'{path} is a folder. Name a file.')
+    with atomic.writing(probe := path.with_name(f'.{os.getpid()}.probe')) as draft:
+        draft.touch()
+    probe.unlink()
+    return path
+
+
+def tune_predictor(
+    predictor: Predictor, source: Source, out: Path, steps: int = STEPS
+) -> TuningResult:
+    """:func:`tune`, for a model and data that are open. The predictor is left as it was."""
+    if out.exists() and out.samefile(predictor.path):
+        raise InputError(f'{out} is the model that tuning starts from. Name another file.')
+    shown = {pair: _classes_in(source, pair) for pair in source.pairs}
+    pairs = [pair for pair in source.pairs if shown[pair]]
+    if len(everywhere := set().union(*shown.values())) < 2:
+        raise InputError(f'{source.description}: the masks must show two classes or more.')
+    vocabulary = source.vocabulary
+    if (index := vocabulary.background) is not None and len(vocabulary.prompts_of(index)) == 1:
+        vocabulary = predictor.vocabulary(vocabulary, background=True)
+    text = predictor.model.extract_text(vocabulary).detach()
+
+    held_back = _hold_back(pairs, shown)
+    examples = _gather(predictor, vocabulary, source, pairs)
+    before = after = None
+    with _bar('Tuning', 'step', steps * (2 if held_back else 1)) as bar:
+        if held_back:
+            others = [examples[pair] for pair in pairs if pair not in held_back]
+            trial = train(Examples.joined(others), vocabulary, text, steps, bar)
+        tuned = train(Examples.joined(list(examples.values())), vocabulary, text, steps, bar)
+    _save(predictor, vocabulary, tuned, out)
+    if held_back:
+        before, after = _compare(predictor, vocabulary, trial, source, held_back)
+        if after < before:
+            warnings.warn(
+                'Tuning lowered the score on the photos that were held back. Check the masks '
+                'with `hyro check_data`, or label more photos.',
+                stacklevel=2,
+            )
+    untuned = [name for index, name in enumerate(vocabulary.names) if index not in everywhere]
+    return TuningResult(out, [pair.image for pair in held_back], before, after, untuned)
+
+
+def _classes_in(source: Source, pair: Pair) -> set[int]:
+    return set(np.unique(load_pair(source, pair)[1]).tolist()) - {IGNORE_INDEX}
+
+
+def _hold_back(pairs: Sequence[Pair], shown: Mapping[Pair, set[int]]) -> list[Pair]:
+    """A fifth of the photos, evenly spread, unless the rest would be too few to learn from."""
+    count = min(_MOST_HELD_BACK, max(1, round(len(pairs) / 5)))
+    chosen = [pairs[(2 * index + 1) * len(pairs) // (2 * count)] for index in range(count)]
+    left = set().union(*(shown[pair] for pair in pairs if pair not in chosen))
+    return chosen if len(left) > 1 else []
+
+
+def _gather(
+    predictor: Predictor, vocabulary: Vocabulary, source: Source, pairs: Sequence[Pair]
+) -> dict[Pair, Examples]:
+    views = -(-_VIEWS_WANTED // len(pairs))
+    count = min(_PIXELS_A_VIEW, _PIXELS_IN_ALL // len(pairs))
+    rng, examples = np.random.default_rng(0), {}
+    with _bar('Encoding', 'photo', len(pairs)) as bar:
+        for pair in pairs:
+            parts = [
+                examples_of(predictor, vocabulary, photo, labels, count, rng)
+                for photo, labels in islice(views_of(*load_pair(source, pair), rng), views)
+                if (labels != IGNORE_INDEX).any()
+            ]
+            examples[pair] = Examples.joined(parts)
+            bar.update()
+    return examples
+
+
+def _compare(
+    predictor: Predictor,
+    vocabulary: Vocabulary,
+    tuned: TunedClasses,
+    source: Source,
+    pairs: Sequence[Pair],
+) -> tuple[float, float]:
+    """mIoU on some photos, without and with ``tuned``."""
+    before, after = PixelCounts(len(vocabulary)), PixelCounts(len(vocabulary))
+    for pair in pairs:
+        pixels, truth = load_pair(source, pair)
+        photo: EncodedPhoto = predictor.encode(pixels)
+        before.add(predictor.predict(photo, vocabulary).labels, truth)
+        predictor.model.tuned.append(tuned.to(predictor.device))
+        try:
+            after.add(predictor.predict(photo, vocabulary).labels, truth)
+        finally:
+            del predictor.model.tuned[-1]
+    return before.miou, after.miou
+
+
+def _save(predictor: Predictor, vocabulary: Vocabulary, tuned: TunedClasses, out: Path) -> None:
+    """Write the file that the predictor was loaded from, with ``tuned`` and its classes added."""
+    file = ModelFile.read(predictor.path)
+    settings = plain(model_config(file, predictor.path, predictor.cfg_options).model)
+    if file.base_digest:
+        sources = predictor.model.backbone.weight_sources
+        settings['backbone'].update(portable_sources(sources, out, file.base_digest))
+    earlier = settings.get('tuned', [])
+    prompts = {name: vocabulary.prompts_of(index) for index, name in enumerate(vocabulary.names)}
+    settings.update(
+        tuned=[*earlier, tuned.settings],
+        vocabulary=plain(asdict(vocabulary)),
+        prompts={**settings.get('prompts', {}), **{n: p for n, p in prompts.items() if p != [n]}},
+    )
+    taught = [prompt for name in tuned.names for prompt in prompts[name]]
+    trained_on = list(dict.fromkeys([*(file.trained_on or ()), *taught]))
+    tensors = {**load_file(predictor.path), **tuned.state_dict(prefix=f'tuned.{len(earlier)}.')}
+    replace(file, model=settings, published=None, trained_on=trained_on).write(out, tensors)
+
+
+def _bar(title: str, unit: str, total: int) -> tqdm:
+    pace = 0.1 if sys.stderr.isatty() else 60  # A log file keeps every redraw.
+    return tqdm(desc=title, unit=unit, total=total, mininterval=pace)

@@ -1,0 +1,46 @@
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from hyro_mmseg import Predictor, tune
+from hyro_mmseg.cli import main
+from tests.helpers import ADAPTER, examples_in, noise_photo, tiny_file
+
+pytestmark = pytest.mark.slow
+CLASSES = ['cat', 'dog|puppy', 'sky']
+
+
+@pytest.fixture(params=['tuned default', 'starter', 'released'])
+def model(request, tmp_path, tiny_default, tiny_starter):
+    if request.param != 'tuned default':
+        return tiny_starter if request.param == 'starter' else tiny_file(tmp_path, ADAPTER)
+    Image.fromarray(photo := noise_photo()).save(tmp_path / 'a.png')
+    Image.fromarray(np.uint8(photo[..., 0] > 127)).save(tmp_path / 'a_mask.png')
+    out = tmp_path / 'mine.safetensors'
+    return tune(tmp_path, tmp_path, out, ['cat', 'dog'], model=tiny_default, steps=9).path
+
+
+def test_the_documented_lines_give_the_predictors_labels(model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert main(['onnx', str(model), '--classes', *CLASSES, '--out', 'model.onnx']) == 0
+    assert b'site-packages' not in (tmp_path / 'model.onnx').read_bytes()
+    predictor, (example,) = Predictor(model), examples_in('onnx.md')
+    for size in ((40, 50), (135, 60), (15, 20), (10, 400)):
+        Image.fromarray(noise_photo(*size)).save('photo.jpg')
+        exec(example, results := {})
+        expected = predictor('photo.jpg', CLASSES, refine=False)
+        assert (results['labels'] == expected.labels).mean() >= 0.99
+        assert np.abs(results['confidence'] - expected.confidence).mean() < 0.003
+    metadata = results['session'].get_modelmeta().custom_metadata_map
+    assert json.loads(metadata['classes']) == expected.names
+
+
+def test_what_cannot_be_exported(tiny_default, tmp_path, capsys):
+    command = ['onnx', str(tiny_default), '--classes', *CLASSES, '--out']
+    assert main([*command, str(tmp_path / 'a.safetensors')]) == 1
+    shortlist = ['--cfg-options', 'model.test_cfg.shortlist=2']
+    assert main([*command, str(tmp_path / 'a.onnx'), *shortlist]) == 1
+    errors = capsys.readouterr().err
+    assert 'ends in .onnx' in errors and 'a shortlist' in errors and not list(tmp_path.iterdir())
