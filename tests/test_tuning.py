@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
 import torch
+from mmengine.config import Config
 from PIL import Image
 from safetensors.torch import load_file
 
 from hyro_mmseg import InputError, Predictor, tune
-from hyro_mmseg.checkpoints import start_from
+from hyro_mmseg.checkpoints import ModelFile, start_from
 from hyro_mmseg.cli import main
 from hyro_mmseg.models.segmentors.tuned import TunedClasses
 from tests.helpers import ADAPTER, load_config, perturb, read_ids, tiny_file
@@ -66,7 +67,7 @@ def test_other_words_keep_their_answers(tuned, tiny_default):
 
 
 def test_tuned_classes_only_share_out_what_they_had():
-    tuned = perturb(TunedClasses(['Leaf', 'soil'], [3, 4]), std=1)
+    tuned = perturb(TunedClasses(['Leaf', 'soil'], [['leaf'], ['soil']], [3, 4]), std=1)
     logits, levels = torch.randn(2, 3, 4, 4), [torch.randn(2, width, 2, 2) for width in (3, 4)]
     before, after = (x.softmax(1) for x in (logits, tuned(logits, levels, CLASSES)))
     torch.testing.assert_close(after[:, 2], before[:, 2])
@@ -74,10 +75,13 @@ def test_tuned_classes_only_share_out_what_they_had():
 
 
 def test_a_tuned_file_is_tuned_again_but_not_trained(tuned, folder, tmp_path):
-    again = tune_on(folder, tuned.path, tmp_path / 'a.safetensors', classes=['sand', 'moss'])
+    names = ('{{$HOME:x}}', 'type, "moss"')
+    again = tune_on(folder, tuned.path, tmp_path / 'a.safetensors', classes=names)
     first, second = load_file(tuned.path), load_file(again.path)
     assert all(torch.equal(second[key], first[key]) for key in first) and 'tuned.1.bias' in second
-    assert Predictor(again.path).own_classes.names == ('sand', 'moss')
+    assert Predictor(again.path).own_classes.names == names
+    ModelFile.read(again.path).to_config().dump(tmp_path / 'config.py')
+    assert Config.fromfile(tmp_path / 'config.py').model.vocabulary.names == list(names)
     with pytest.raises(InputError, match='comes from `hyro tune`'):
         start_from(load_config('hyro_siglip2'), tuned.path)
 

@@ -41,6 +41,8 @@ train_dataloader = dict(
                 dataset=dict(split, benchmark='coco-panoptic', versions=2)),
             dict(split, benchmark='voc20b', class_balance=0.25),
             dict(usual, benchmark='voc20b', class_balance=0.25, versions=1),
+            # Without a background, the likeliest wrong words are the other objects: chair for sofa.
+            dict(usual, benchmark='voc20', versions=1),
         ]))
 val_dataloader = dict(num_workers=0, dataset=dict(pipeline=test_pipeline))
 test_dataloader = val_dataloader

@@ -161,10 +161,7 @@ class Predictor:
         if classes is None and (classes := self.own_classes) is None:
             raise InputError(f'{self.name} has no classes of its own. Name some.')
         vocabulary = to_vocabulary(classes, getattr(self.model.backbone, 'multilingual', False))
-        if self.model.tuned:  # A bare name is asked for as it was in tuning.
-            bare = [n for i, n in enumerate(vocabulary.names) if vocabulary.prompts_of(i) == [n]]
-            tuned = self.model.prompts
-            vocabulary = vocabulary.with_prompts({n: tuned[n] for n in bare if n in tuned})
+        vocabulary = self.model.as_tuned(vocabulary)
         if background:
             things = background_words(self.model, self._trained_on, vocabulary)
             vocabulary = with_background(vocabulary, things)

@@ -14,7 +14,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from hyro_mmseg import atomic
-from hyro_mmseg.checkpoints.config_checks import check_is_data
+from hyro_mmseg.checkpoints.config_checks import LiteralConfig, check_is_data
 from hyro_mmseg.checkpoints.local_weights import located
 from hyro_mmseg.compat.checkpoint_loading import load_from_local
 from hyro_mmseg.compat.config_paths import configs_dir
@@ -95,7 +95,7 @@ class ModelFile:
 
     def to_config(self) -> Config:
         """A config that tests this model, by default on the benchmark of its own vocabulary."""
-        config = Config()
+        config = LiteralConfig()
         for base in ('default_runtime', 'datasets/coco-stuff', 'schedules/schedule_80k'):
             config.merge_from_dict(
                 Config.fromfile(configs_dir() / '_base_' / f'{base}.py').to_dict()

@@ -122,7 +122,7 @@ def _score_video(args: argparse.Namespace) -> None:
         raise InputError('--video runs in one process. Leave --launcher out.')
     source = open_source(**own).require_complete()
     predictor = config_options.open_predictor(args)
-    vocabulary = source.vocabulary.with_prompts(predictor.model.prompts)
+    vocabulary = predictor.vocabulary(source.vocabulary.with_prompts(predictor.model.prompts))
     labeller = FrameLabeller(predictor, vocabulary, args.every, args.smoothing)
     results = {_OWN: score_video(labeller, source, args.limit)}
     path = Path(args.work_dir or f'work_dirs/{Path(args.model).stem}', 'results.json')

@@ -1,7 +1,6 @@
 """Train a model from a config."""
 
 import argparse
-import re
 from dataclasses import asdict
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from mmengine.dist import master_only
 
 from hyro_mmseg import atomic
 from hyro_mmseg.checkpoints import find_model, start_from
+from hyro_mmseg.checkpoints.config_checks import without_variables
 from hyro_mmseg.checkpoints.model_file import plain
 from hyro_mmseg.checkpoints.starting import trust_training_words
 from hyro_mmseg.cli import config_options, data_options
@@ -38,9 +38,7 @@ class _TrainRunner(CommandRunner):
         with atomic.writing(Path(self.work_dir, Path(self.cfg.filename).name)) as draft:
             self.cfg.dump(draft)
             if draft.suffix in ('.py', '.json'):
-                # MMEngine would fill in a class named {{$HOME:x}} when it reads the file.
-                text = re.sub(r'(?<=\{)\{', r'\\u007b', draft.read_text('utf-8'))
-                draft.write_text(text, 'utf-8')
+                draft.write_text(without_variables(draft.read_text('utf-8')), 'utf-8')
 
     def resume_from(self, point: ResumePoint) -> None:
         """MMEngine would prefer ``load_from``, which is where the run began."""

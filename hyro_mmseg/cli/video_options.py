@@ -16,6 +16,6 @@ def add_video_arguments(parser: argparse.ArgumentParser, meaning: str) -> argpar
         type=float,
         default=SMOOTHING,
         metavar='SHARE',
-        help=f'the weight that earlier scores keep; {SMOOTHING} by default, 0 for none',
+        help=f'the weight of a neighbouring frame; {SMOOTHING} by default, 0 for none',
     )
     return group

@@ -69,6 +69,7 @@ def train(
     width, total = text.shape[1], examples.patches.shape[1]
     tuned = TunedClasses(
         [vocabulary.names[index] for index in shown.tolist()],
+        [vocabulary.prompts_of(index) for index in shown.tolist()],
         [total - width, width] if total > width else [width],
     )
     sums = torch.zeros(len(vocabulary), width)

@@ -108,7 +108,7 @@ def tune_predictor(
     pairs = [pair for pair in source.pairs if shown[pair]]
     if len(everywhere := set().union(*shown.values())) < 2:
         raise InputError(f'{source.description}: the masks must show two classes or more.')
-    vocabulary = source.vocabulary
+    vocabulary = predictor.model.as_tuned(source.vocabulary)
     if (index := vocabulary.background) is not None and len(vocabulary.prompts_of(index)) == 1:
         vocabulary = predictor.vocabulary(vocabulary, background=True)
     text = predictor.model.extract_text(vocabulary).detach()
@@ -193,13 +193,8 @@ def _save(predictor: Predictor, vocabulary: Vocabulary, tuned: TunedClasses, out
         sources = predictor.model.backbone.weight_sources
         settings['backbone'].update(portable_sources(sources, out, file.base_digest))
     earlier = settings.get('tuned', [])
-    prompts = {name: vocabulary.prompts_of(index) for index, name in enumerate(vocabulary.names)}
-    settings.update(
-        tuned=[*earlier, tuned.settings],
-        vocabulary=plain(asdict(vocabulary)),
-        prompts={**settings.get('prompts', {}), **{n: p for n, p in prompts.items() if p != [n]}},
-    )
-    taught = [prompt for name in tuned.names for prompt in prompts[name]]
+    settings.update(tuned=[*earlier, tuned.settings], vocabulary=plain(asdict(vocabulary)))
+    taught = [prompt for own in tuned.settings['prompts'] for prompt in own]
     trained_on = list(dict.fromkeys([*(file.trained_on or ()), *taught]))
     tensors = {**load_file(predictor.path), **tuned.state_dict(prefix=f'tuned.{len(earlier)}.')}
     replace(file, model=settings, published=None, trained_on=trained_on).write(out, tensors)

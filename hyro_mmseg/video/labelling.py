@@ -4,19 +4,28 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+import torch.nn.functional as F
 
 from hyro_mmseg.apis.classes import Classes
 from hyro_mmseg.apis.prediction import Prediction
 from hyro_mmseg.apis.predictor import EncodedPhoto, Predictor
 from hyro_mmseg.errors import InputError
-from hyro_mmseg.models.segmentors.inference import class_scores, label_class_scores
-from hyro_mmseg.models.segmentors.labelling import ScoreMaps
+from hyro_mmseg.models.segmentors.edges import refine_edges
+from hyro_mmseg.models.segmentors.inference import class_scores
+from hyro_mmseg.models.segmentors.labelling import (
+    ScoreMaps,
+    contenders,
+    fitted,
+    label_pixels,
+    resize,
+)
 from hyro_mmseg.video.frames import FPS, Frame, Video, open_frames
-from hyro_mmseg.video.motion import Motion, carry
+from hyro_mmseg.video.motion import Motion
+from hyro_mmseg.video.smoothing import LEAST_SCORE, Step, smoothed
 from hyro_mmseg.vocabulary import Vocabulary
 
-SMOOTHING = 0.8
+SMOOTHING = 0.7
+_CARRIED_SIDE = 640  # the longest side of refined maps that are carried between frames
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,8 +54,8 @@ def label_video(
     Args:
         video: A video file, an animated GIF, a folder of frames, or any iterable of pictures.
         every: Run the model on every such frame, and at each cut. The others get carried scores.
-        smoothing: The weight that earlier scores keep from one frame to the next. With 0, each
-            frame that the model sees stands alone.
+        smoothing: The weight that scores keep from one frame to its neighbour. With 0, each
+            frame that the model sees stands alone; otherwise results come up to 20 frames late.
         fps: Of frames that bring no times.
 
     The other arguments are those of :class:`Predictor`'s call.
@@ -80,34 +89,41 @@ class FrameLabeller:
         self._every, self._smoothing, self._threshold = every, smoothing, threshold
 
     def label(self, frames: Iterable[Frame]) -> Iterator[FramePrediction]:
-        motion, maps = Motion(), torch.empty(0)
-        age, weight = 0, 0.0  # frames since the model last ran; the total weight of the maps
+        if self._every == 1 and not self._smoothing:
+            scored: Iterable = ((frame, self._scores(frame, None)) for frame in frames)
+        else:
+            scored = smoothed(self._steps(frames), self._smoothing)
+        return (self._prediction(frame, scores) for frame, scores in scored)
+
+    def _steps(self, frames: Iterable[Frame]) -> Iterator[Step]:
+        motion, age, size = Motion(), 0, None  # age: frames since the model last ran
         for frame in frames:
-            if (grid := motion.step(frame.pixels)) is None:
-                maps, age, weight = self._scores(frame), 0, 1.0
-            else:
-                maps, age, weight = carry(maps, grid), age + 1, weight * self._smoothing
-            if age == self._every:
-                age, weight = 0, weight + 1
-                maps = maps.lerp(self._scores(frame), 1 / weight)
-            yield self._prediction(frame, maps)
+            link = motion.step(frame.pixels)
+            if frame.pixels.shape != size:
+                link, size = None, frame.pixels.shape
+            age = 0 if link is None else (age + 1) % self._every
+            yield Step(frame, link, None if age else self._scores(frame, _CARRIED_SIDE))
 
     @torch.no_grad()
-    def _scores(self, frame: Frame) -> Tensor:
-        """A small map for each class, ``(K, h, w)``."""
-        (features,) = self._predictor.encode(frame.pixels).features.values()
+    def _scores(self, frame: Frame, longest_side: int | None) -> ScoreMaps:
+        """The maps of the classes that a frame may show, refined if the protocol says so."""
+        photo = self._predictor.encode(frame.pixels)
+        (features,) = photo.features.values()
         by_prompt = self._predictor.model.score_maps(
             features, self._vocabulary, self._protocol, self._templates
         )
-        classes, some = class_scores(by_prompt, self._protocol)
-        maps = some.new_zeros(len(self._vocabulary), *some.shape[1:])
-        maps[classes] = some
-        return maps
-
-    def _prediction(self, frame: Frame, maps: Tensor) -> FramePrediction:
-        photo = EncodedPhoto(frame.pixels, frame.path, self._protocol, {}, self._predictor.model)
-        scores = ScoreMaps(list(range(len(maps))), maps)
+        scores = contenders(class_scores(by_prompt, self._protocol), LEAST_SCORE)
         size = frame.pixels.shape[:2]
-        result = label_class_scores(scores, photo.tensor, self._vocabulary, self._protocol, size)
+        size = fitted(size, longest_side or max(size))
+        if self._protocol.refine:
+            guide = F.interpolate(photo.tensor[None], size, mode='bilinear', antialias=True)[0]
+            scores = refine_edges(scores, guide)
+        # Refining stops early for one map or very many, and all must be of one size.
+        same = self._protocol.refine and longest_side
+        return ScoreMaps(scores.classes, resize(scores.maps, size)) if same else scores
+
+    def _prediction(self, frame: Frame, scores: ScoreMaps) -> FramePrediction:
+        photo = EncodedPhoto(frame.pixels, frame.path, self._protocol, {}, self._predictor.model)
+        result = label_pixels([scores], self._vocabulary, frame.pixels.shape[:2])
         still = photo.labelled(result, self._vocabulary, self._threshold)
         return FramePrediction(**vars(still), time=frame.time, duration=frame.duration)

@@ -6,13 +6,17 @@ import av
 import cv2
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from hyro_mmseg import IGNORE_INDEX, InputError, Predictor, label_video
 from hyro_mmseg.cli import main
 from hyro_mmseg.datasets import open_source
+from hyro_mmseg.models.segmentors.labelling import ScoreMaps
 from hyro_mmseg.video.frames import open_frames
+from hyro_mmseg.video.motion import Link
 from hyro_mmseg.video.scoring import VideoConsistency
+from hyro_mmseg.video.smoothing import Step, smoothed
 from tests.helpers import noise_photo, read_ids
 
 CLASSES = ['cat', 'dog', 'sky']
@@ -129,8 +133,8 @@ def test_scores_follow_the_motion_and_start_afresh_at_a_cut(predictor):
     assert encode.call_count == 2
     first, moved = results[0].confidence, results[6].confidence
     assert np.abs(moved[:, :-6] - first[:, 6:]).mean() < np.abs(moved - first).mean() / 2
-    alone = next(label_video(predictor, frames[7:], CLASSES, refine=False))
-    np.testing.assert_array_equal(results[7].confidence, alone.confidence)
+    alone = next(label_video(predictor, frames[7:], CLASSES, refine=False, smoothing=0))
+    np.testing.assert_allclose(results[7].confidence, alone.confidence, atol=1e-5)
 
 
 def test_without_smoothing_each_frame_is_a_photo(predictor):
@@ -139,6 +143,24 @@ def test_without_smoothing_each_frame_is_a_photo(predictor):
     for option in ({'every': 0}, {'smoothing': 1}, {'fps': 0}):
         with pytest.raises(InputError, match=next(iter(option))):
             label_video(predictor, frames, CLASSES, **option)
+
+
+def test_smoothing_weighs_earlier_and_later_frames_alike_and_holds_few():
+    still = torch.stack(torch.meshgrid(*[torch.tensor([-0.5, 0.5])] * 2, indexing='xy'), dim=-1)
+    taken = []
+
+    def steps():
+        for number in range(50):
+            taken.append(number)
+            scores = ScoreMaps([int(number == 29)], torch.ones(1, 2, 2))
+            yield Step(number, Link(still, still) if number else None, scores)
+
+    odd = {}
+    for number, (classes, maps) in smoothed(steps(), 0.5):
+        assert len(taken) - number <= 20
+        odd[number] = maps[classes.index(1), 0, 0].item() ** 2 if 1 in classes else 0
+    assert list(odd) == list(range(50))
+    assert [odd[n] for n in (27, 29, 31)] == pytest.approx([1 / 12, 1 / 3, 1 / 12], abs=0.005)
 
 
 def test_vc8_counts_the_steady_pixels_that_are_always_right():

@@ -57,28 +57,11 @@ def label_photo(
 
         placed = [tile.scaled(own_size, size) for tile in tiles]
         return blend_tiles(placed, scores_of, len(vocabulary), protocol.keep_scores)
-    if protocol.refine:
-        coarse = class_scores(score_maps(tiles[0]), protocol)
-        return label_class_scores(coarse, photo, vocabulary, protocol, size)
-    normalise = protocol.activation == 'softmax' and not by_prompt
-    return label_pixels(score_maps(tiles[0]), vocabulary, size, protocol.keep_scores, normalise)
-
-
-def class_scores(score_maps: Iterable[ScoreMaps], protocol: Protocol) -> ScoreMaps:
-    """Gather the prompts' maps into one small map for each class."""
-    return best_of_each_class(score_maps, COARSE_SIDE, protocol.activation == 'softmax')
-
-
-def label_class_scores(
-    coarse: ScoreMaps,
-    photo: Tensor,
-    vocabulary: Vocabulary,
-    protocol: Protocol,
-    size: tuple[int, int],
-) -> LabelMap:
-    """Bring :func:`class_scores` to ``size``, along the photo's edges if the protocol refines."""
     if not protocol.refine:
-        return label_pixels([coarse], vocabulary, size, protocol.keep_scores)
+        normalise = protocol.activation == 'softmax' and not by_prompt
+        return label_pixels(score_maps(tiles[0]), vocabulary, size, protocol.keep_scores, normalise)
+
+    coarse = class_scores(score_maps(tiles[0]), protocol)
     refined = refine_edges(contenders(coarse), photo)
     result = label_pixels([refined], vocabulary, size, protocol.keep_scores)
     if result.scores is not None:  # A class that wins nowhere is not refined, and still loses.
@@ -87,3 +70,8 @@ def label_class_scores(
             if index not in refined.classes:
                 result.scores[index] = resize(one[None], size)[0].minimum(below_best)
     return result
+
+
+def class_scores(score_maps: Iterable[ScoreMaps], protocol: Protocol) -> ScoreMaps:
+    """Gather the prompts' maps into one small map for each class."""
+    return best_of_each_class(score_maps, COARSE_SIDE, protocol.activation == 'softmax')

@@ -100,7 +100,7 @@ class OpenVocabSegmentor(BaseSegmentor):
         self.decode_head = build_head(decode_head)
         self.auxiliary_head = build_head(auxiliary_head) if auxiliary_head else None
         self.zero_shot = ZeroShotBlend(**zero_shot) if zero_shot else None
-        self.tuned = nn.ModuleList(TunedClasses(**one) for one in tuned).requires_grad_(False)
+        self.tuned: Any = nn.ModuleList(TunedClasses(**one) for one in tuned).requires_grad_(False)
         self.vocabulary = 'coco-stuff' if vocabulary is None else vocabulary
         self.template, self.prompts = template, dict(prompts or {})
         self.ignore_index = ignore_index
@@ -201,6 +201,12 @@ class OpenVocabSegmentor(BaseSegmentor):
         cache = self.test_cache
         levels = towers() if cache is None else cache.get(fingerprint(views), towers)
         return Features(levels if self.neck is None else self.neck(levels), levels[-1])
+
+    def as_tuned(self, vocabulary: Vocabulary) -> Vocabulary:
+        """The vocabulary with the prompts that any of its bare names had in ``hyro tune``."""
+        for tuned in reversed(self.tuned):
+            vocabulary = tuned.as_tuned(vocabulary)
+        return vocabulary
 
     def embed_classes(
         self, vocabulary: Vocabulary, template: str | Sequence[str] | None = None
@@ -318,7 +324,8 @@ class OpenVocabSegmentor(BaseSegmentor):
         return any(parameter.requires_grad for parameter in self.backbone.parameters())
 
     def _vocabulary_of(self, sample: SegDataSample) -> Vocabulary:
-        return Vocabulary.of(sample.get('vocabulary', self.vocabulary)).with_prompts(self.prompts)
+        given = Vocabulary.of(sample.get('vocabulary', self.vocabulary))
+        return self.as_tuned(given.with_prompts(self.prompts))
 
     def _predict_one(self, image: Tensor, sample: SegDataSample) -> SegDataSample:
         image = without_padding(image, sample)

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hyro_mmseg.geometry import HyRoTransform
+from hyro_mmseg.vocabulary import Vocabulary
 
 _MOVE_SCALE = 15.0  # from how far a unit text embedding has moved, to logits
 
@@ -19,6 +20,7 @@ class TunedClasses(nn.Module):
 
     Args:
         names: The tuned classes. A class is known by its name, in any vocabulary.
+        prompts: Those by which each was asked for in tuning.
         in_channels: Width of the last tap, if there is one, then of the dense embeddings.
         base_weight: The factor on the model's own logits.
     """
@@ -27,13 +29,18 @@ class TunedClasses(nn.Module):
     centre: Tensor
 
     def __init__(
-        self, names: Sequence[str], in_channels: Sequence[int], base_weight: float = 0.5
+        self,
+        names: Sequence[str],
+        prompts: Sequence[Sequence[str]],
+        in_channels: Sequence[int],
+        base_weight: float = 0.5,
     ) -> None:
         super().__init__()
         *taps, width = in_channels
         self.names, self.base_weight = list(names), base_weight
-        self.settings = {
+        self.settings: dict = {
             'names': self.names,
+            'prompts': [list(own) for own in prompts],
             'in_channels': [*in_channels],
             'base_weight': base_weight,
         }
@@ -47,6 +54,15 @@ class TunedClasses(nn.Module):
     def patches(levels: Sequence[Tensor]) -> Tensor:
         """The last tap and the dense embeddings, each at length 1, joined along axis 1."""
         return torch.cat([F.normalize(level.float(), dim=1) for level in levels[-2:]], dim=1)
+
+    def as_tuned(self, vocabulary: Vocabulary) -> Vocabulary:
+        """Give each tuned class that comes as a bare name the prompts that it had in tuning."""
+        pairs = zip(self.names, self.settings['prompts'], strict=True)
+        own = {name: prompts for name, prompts in pairs if prompts != [name]}
+        listed = ((i, name) for i, name in enumerate(vocabulary.names) if name in own)
+        return vocabulary.with_prompts(
+            {n: own[n] for i, n in listed if vocabulary.prompts_of(i) == [n]}
+        )
 
     def weights(self) -> Tensor:
         """Each class's weights on :meth:`patches`, which start at 0."""

@@ -1,0 +1,105 @@
+"""Averaging each frame's scores with those of the frames before and after it."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from hyro_mmseg.errors import InputError
+from hyro_mmseg.models.segmentors.labelling import ScoreMaps, contenders
+from hyro_mmseg.video.frames import Frame
+from hyro_mmseg.video.motion import Link, carry
+
+_LOOK_AHEAD = 10  # Frames. Twice as many are held at once.
+LEAST_SCORE = 0.05  # A class that wins nowhere, and stays below this, is dropped.
+_LEAST_WEIGHT = 1e-12  # Carried scores always count, if there are no others.
+
+
+class Step(NamedTuple):
+    """A frame, its ``link`` from the one before, and its own ``scores`` if the model saw it.
+
+    A frame without a link starts a shot, and must have scores.
+    """
+
+    frame: Frame
+    link: Link | None
+    scores: ScoreMaps | None
+
+
+class _Mean(NamedTuple):
+    """A mean of squared scores, and its total ``weight`` ``(1, h, w)``.
+
+    Squares give more of a frame's vote to its best class. Its weight makes all its votes sum to 1.
+    """
+
+    squares: ScoreMaps
+    weight: Tensor
+
+    @classmethod
+    def of(cls, scores: ScoreMaps) -> '_Mean':
+        squares = scores.maps.square()
+        total = squares.sum(0, keepdim=True).clamp_(min=LEAST_SCORE**2)
+        return cls(ScoreMaps(scores.classes, squares), 1 / total)
+
+    def carried(self, grid: Tensor, decay: float) -> '_Mean':
+        classes, squares = self.squares
+        moved = carry(torch.cat([self.weight, self.weight * squares]), grid)
+        weight = (decay * moved[:1]).clamp_(min=_LEAST_WEIGHT)
+        return _Mean(ScoreMaps(classes, moved[1:] / moved[:1]), weight)
+
+
+class _Held(NamedTuple):
+    """A step, with its own scores, and their mean with those of all earlier frames of its shot."""
+
+    step: Step
+    own: _Mean | None
+    so_far: _Mean
+
+
+def smoothed(steps: Iterable[Step], decay: float) -> Iterator[tuple[Frame, ScoreMaps]]:
+    """Give each frame with its mean scores. Those of a frame ``n`` away weigh ``decay ** n``."""
+    held: list[_Held] = []
+    try:
+        for step in steps:
+            own = step.scores and _Mean.of(step.scores)
+            if step.link is None:
+                yield from _looking_ahead(held, decay)
+                held, before = [], None
+            else:
+                before = held[-1].so_far.carried(step.link.forward, decay)
+            held.append(_Held(step._replace(scores=None), own, _joined(own, before)))
+            if len(held) == 2 * _LOOK_AHEAD:
+                yield from _looking_ahead(held, decay, _LOOK_AHEAD)
+                del held[:_LOOK_AHEAD]
+    except InputError:  # The frames before a damaged one are still good.
+        yield from _looking_ahead(held, decay)
+        raise
+    yield from _looking_ahead(held, decay)
+
+
+def _looking_ahead(
+    held: list[_Held], decay: float, count: int | None = None
+) -> list[tuple[Frame, ScoreMaps]]:
+    """The first ``count`` of some frames of a shot, each with the later ones' scores added."""
+    results, later = [], None
+    for index, (step, own, so_far) in reversed(list(enumerate(held))):
+        if count is None or index < count:
+            classes, squares = _joined(so_far, later).squares
+            results.append((step.frame, ScoreMaps(classes, squares.sqrt())))
+        if index and step.link and (own or later):
+            later = _joined(own, later).carried(step.link.backward, decay)
+    return results[::-1]
+
+
+def _joined(*parts: _Mean | None) -> _Mean:
+    means = [part for part in parts if part]
+    if len(means) == 1:
+        return means[0]
+    classes = list(dict.fromkeys(index for mean in means for index in mean.squares.classes))
+    weight = torch.stack([mean.weight for mean in means]).sum(0)
+    total = weight.new_zeros(len(classes), *weight.shape[1:])
+    for (own, maps), share in means:
+        rows = torch.tensor([classes.index(index) for index in own], device=total.device)
+        total.index_add_(0, rows, maps * (share / weight))
+    return _Mean(contenders(ScoreMaps(classes, total), LEAST_SCORE**2), weight)
