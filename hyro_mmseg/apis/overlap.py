@@ -40,11 +40,12 @@ def read_ahead(
 
 
 def write_behind(
-    jobs: Iterable[tuple[Path, Callable[[], _Result]]],
+    jobs: Iterable[tuple[Path, Callable[[], _Result]]], overlap: bool = True
 ) -> Iterator[tuple[Path, _Result | InputError]]:
     """Run each file's job in a thread while the next job is made, and give its outcome.
 
     A job starts only once the outcome before it has been taken, so the caller can stop there.
+    Without ``overlap`` it ends before the next is made, which halves the memory.
     """
     with ThreadPoolExecutor(1) as thread:
         running: tuple[Path, Future] | None = None
@@ -52,5 +53,8 @@ def write_behind(
             if running:
                 yield running[0], running[1].result()
             running = path, thread.submit(attempt, path, job)
+            del job
+            if not overlap:
+                running[1].result()
         if running:
             yield running[0], running[1].result()

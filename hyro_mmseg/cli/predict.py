@@ -157,9 +157,10 @@ def _label_photos(
     def saving() -> Iterator[tuple[Path, Callable[[], Any]]]:
         for photo, result in predictor.predict_each(todo, vocabulary, **options):
             yield photo, partial(_save, result, out, photo, names[photo])
+            del result  # A large one must not outlast its turn.
 
     done, kept, problems = 0, len(names) - len(todo), []
-    for photo, stem in _progress(write_behind(saving()), len(todo), 'photo'):
+    for photo, stem in _progress(write_behind(saving(), overlap=not args.tile), len(todo), 'photo'):
         if isinstance(stem, InputError):
             if _ends_the_run(stem):
                 raise InputError(
@@ -209,7 +210,7 @@ def _label_video(
     except InputError as error:
         if _ends_the_run(error):
             raise
-        _say(f'stopped: {error} Any frames before that are saved.')
+        _say(f'stopped: {error}')
         return [str(error)]
     print(f'Labelled {video}, as {out.path / stem}.overlay.mp4')
     return []

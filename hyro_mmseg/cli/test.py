@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import time
 from pathlib import Path
 
 from mmengine.config import Config
@@ -124,7 +125,9 @@ def _score_video(args: argparse.Namespace) -> None:
     predictor = config_options.open_predictor(args)
     vocabulary = predictor.vocabulary(source.vocabulary.with_prompts(predictor.model.prompts))
     labeller = FrameLabeller(predictor, vocabulary, args.every, args.smoothing)
+    start = time.perf_counter()
     results = {_OWN: score_video(labeller, source, args.limit)}
+    print(f'The frames took {time.perf_counter() - start:.1f} s.')
     path = Path(args.work_dir or f'work_dirs/{Path(args.model).stem}', 'results.json')
     write_results(results, path)
     print(f'Scores, also in {path}:\n{results_table(results, {_OWN: _OWN})}')

@@ -17,7 +17,7 @@ from hyro_mmseg.models.weights import BASE_DIGEST
 def read_checkpoint(filename: str, map_location: Any = 'cpu') -> dict:
     """A checkpoint, a bare state dict or a model file, from a path or a URL."""
     with compat.for_our_runs():
-        checkpoint = CheckpointLoader.load_checkpoint(filename, map_location)
+        checkpoint = CheckpointLoader.load_checkpoint(filename, map_location, 'silent')
     if not holds_weights(checkpoint):
         released = isinstance(checkpoint, Mapping) and 'model' in checkpoint
         remedy = '`hyro convert` reads a released one' if released else 'Give one from `hyro train`'

@@ -46,10 +46,12 @@ def save_video(
                 overlays.add(result)
                 result, number = next(results, None), number + 1
         except (InputError, KeyboardInterrupt) as error:
-            if not number and result and not overlays.started:
+            if not overlays.started:
                 raise
             stopped = error
         overlays.close()
+    if isinstance(stopped, InputError):
+        raise InputError(f'{stopped} The first {number:,} frames are saved.') from stopped.__cause__
     if stopped:
         raise stopped
     return stem

@@ -3,11 +3,13 @@
 import argparse
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 
 from hyro_mmseg import InputError, Predictor
 from hyro_mmseg.cli import config_options, data_options
 from hyro_mmseg.datasets import open_source
 from projects.default_model import scores, speed
+from projects.default_model.emulation import EmulatedProducts
 
 _SCORES = {'edges': scores.edges, 'one-word': scores.one_word, 'mosaic': scores.mosaic}
 _SPEEDS: dict[str, Callable] = {
@@ -20,6 +22,15 @@ _SPEEDS: dict[str, Callable] = {
 }
 
 
+def _measure(predictor: Predictor, args: argparse.Namespace) -> dict[str, float]:
+    if args.measure in _SPEEDS:
+        return _SPEEDS[args.measure](predictor)
+    if own := data_options.own_data(args):
+        return _SCORES[args.measure](predictor, open_source(**own), args.limit)
+    source = open_source(args.benchmark, args.split, args.data_root or 'data')
+    return _SCORES[args.measure](predictor, source, args.limit)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser('python -m projects.default_model', description=__doc__)
     parser.add_argument('measure', choices=[*_SCORES, *_SPEEDS])
@@ -28,18 +39,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument('--split', default='val')
     parser.add_argument('--limit', type=int, metavar='N', help='only the first N photos')
     config_options.add_precision(parser)
+    parser.add_argument('--emulate', action='store_true', help='where the CPU lacks --precision')
     config_options.add_cfg_options(parser)
     data_options.add_data_arguments(parser)
     args = parser.parse_args(argv)
     try:
         predictor = Predictor(args.model, cfg_options=args.cfg_options, precision=args.precision)
-        if args.measure in _SPEEDS:
-            results = _SPEEDS[args.measure](predictor)
-        elif own := data_options.own_data(args):
-            results = _SCORES[args.measure](predictor, open_source(**own), args.limit)
-        else:
-            source = open_source(args.benchmark, args.split, args.data_root or 'data')
-            results = _SCORES[args.measure](predictor, source, args.limit)
+        with EmulatedProducts() if args.emulate else nullcontext():
+            results = _measure(predictor, args)
     except InputError as error:
         print(f'error: {error}', file=sys.stderr)
         return 1
