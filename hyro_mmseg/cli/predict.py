@@ -1,34 +1,21 @@
 """Label each pixel of your photos or videos with one of your words."""
 
 import argparse
-import errno
 import importlib.util
-import sys
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 from pathlib import Path
-from typing import Any
 
-from tqdm import tqdm
-
-from hyro_mmseg.apis import Prediction, Predictor
 from hyro_mmseg.apis.classes import names_a_list, to_vocabulary
 from hyro_mmseg.apis.drawing import OPACITY
 from hyro_mmseg.apis.output_folder import OutputFolder
-from hyro_mmseg.apis.overlap import attempt, write_behind
 from hyro_mmseg.apis.photos import local_path, photos_in
 from hyro_mmseg.checkpoints import ModelFile, find_model
 from hyro_mmseg.cli import config_options
+from hyro_mmseg.cli.labelling_inputs import label_photos, label_video_file, say
 from hyro_mmseg.cli.video_options import add_video_arguments
 from hyro_mmseg.errors import InputError, first_few
 from hyro_mmseg.formats import WRITERS
 from hyro_mmseg.limits import check_share
-from hyro_mmseg.video.frames import FPS, is_video, open_frames
-from hyro_mmseg.video.labelling import FrameLabeller
-from hyro_mmseg.video.writing import save_video
-from hyro_mmseg.vocabulary import Vocabulary
-
-_NO_WRITE_WILL_WORK = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
+from hyro_mmseg.video.frames import FPS, is_video
 
 
 def add_class_arguments(parser: argparse.ArgumentParser) -> None:
@@ -99,7 +86,7 @@ def run(args: argparse.Namespace) -> None:
     if not videos and (args.video or args.every != 1):
         raise InputError('No input is a video. For a folder of frames, give it with --video.')
     for problem in problems:
-        _say(f'skipped: {problem}')
+        say(f'skipped: {problem}')
 
     predictor = config_options.open_predictor(args)
     # A bad option is no fault of a photo.
@@ -107,17 +94,17 @@ def run(args: argparse.Namespace) -> None:
     background = args.background or args.threshold is not None
     vocabulary = predictor.vocabulary(classes, background, args.templates)
     if len(vocabulary) == 1:
-        _say('warning: With one class, every pixel gets it. Add others, or --background.')
+        say('warning: With one class, every pixel gets it. Add others, or --background.')
     if far := predictor.unfamiliar(vocabulary):
-        _say(f'warning: {far}')
+        say(f'warning: {far}')
 
     with OutputFolder(args.out, vocabulary, args.opacity, args.format) as out:
         if photos:
-            problems += _label_photos(dict(photos), predictor, vocabulary, out, args)
+            problems += label_photos(dict(photos), predictor, vocabulary, out, args)
         for video in map(local_path, videos):
-            problems += _label_video(video, predictor, vocabulary, out, args)
+            problems += label_video_file(video, predictor, vocabulary, out, args)
     if outdated := out.outdated():
-        _say(f'warning: classes.json no longer describes {first_few(outdated)}, of an earlier run.')
+        say(f'warning: classes.json no longer describes {first_few(outdated)}, of an earlier run.')
     if problems:
         raise InputError(f'{len(problems)} of the inputs failed; see above.')
 
@@ -137,92 +124,6 @@ def _is_video(given: str, folders_too: bool) -> bool:
     if path.suffix.lower() == '.gif' and not importlib.util.find_spec('av'):
         return False  # Without the extra, its first frame is labelled, with a warning.
     return folders_too if path.is_dir() else path.is_file() and is_video(path)
-
-
-def _label_photos(
-    names: dict[Path, Path],
-    predictor: Predictor,
-    vocabulary: Vocabulary,
-    out: OutputFolder,
-    args: argparse.Namespace,
-) -> list[str]:
-    """Label and save each photo under its name, and return what went wrong."""
-    todo = [
-        photo
-        for photo, name in names.items()
-        if not (args.skip_done and attempt(photo, partial(out.keep_if_done, photo, name)) is True)
-    ]
-    options = {name: getattr(args, name) for name in ('templates', 'threshold', 'refine', 'tile')}
-
-    def saving() -> Iterator[tuple[Path, Callable[[], Any]]]:
-        for photo, result in predictor.predict_each(todo, vocabulary, **options):
-            yield photo, partial(_save, result, out, photo, names[photo])
-            del result  # A large one must not outlast its turn.
-
-    done, kept, problems = 0, len(names) - len(todo), []
-    for photo, stem in _progress(write_behind(saving(), overlap=not args.tile), len(todo), 'photo'):
-        if isinstance(stem, InputError):
-            if _ends_the_run(stem):
-                raise InputError(
-                    f'{stem} Stopped with {done + kept} of {len(names)} photos done; '
-                    'go on with --skip-done.'
-                ) from stem
-            problems.append(str(stem))
-            _say(f'skipped: {stem}')
-            continue
-        if stem != names[photo].with_suffix('').as_posix():
-            _say(f'{photo} is saved as {stem}, since its own name is taken.')
-        done += 1
-    before = f' and kept {kept} from before' if kept else ''
-    print(f'Labelled {done} {"photo" if done == 1 else "photos"}{before}, in {out.path}')
-    return problems
-
-
-def _save(result: Prediction | InputError, out: OutputFolder, photo: Path, name: Path) -> str:
-    if isinstance(result, InputError):
-        raise result
-    return out.save(result, photo, name)
-
-
-def _label_video(
-    video: Path,
-    predictor: Predictor,
-    vocabulary: Vocabulary,
-    out: OutputFolder,
-    args: argparse.Namespace,
-) -> list[str]:
-    """Label and save a video, and return what went wrong."""
-    labeller = FrameLabeller(
-        predictor,
-        vocabulary,
-        args.every,
-        args.smoothing,
-        args.templates,
-        args.threshold,
-        args.refine,
-    )
-    # A folder's name may have a dot in it, which starts no suffix.
-    name = Path(f'{video.resolve().name}.mp4' if video.is_dir() else video.name)
-    try:
-        frames, count = open_frames(video, args.fps)
-        results = _progress(labeller.label(frames), count, 'frame')
-        stem = save_video(results, out, video, name, args.opacity)
-    except InputError as error:
-        if _ends_the_run(error):
-            raise
-        _say(f'stopped: {error}')
-        return [str(error)]
-    print(f'Labelled {video}, as {out.path / stem}.overlay.mp4')
-    return []
-
-
-def _ends_the_run(error: InputError) -> bool:
-    return getattr(error.__cause__, 'errno', None) in _NO_WRITE_WILL_WORK
-
-
-def _progress(items: Iterable, total: int | None, unit: str) -> Iterable:
-    pace = 0.1 if sys.stderr.isatty() else 60  # A log file keeps every redraw.
-    return tqdm(items, total=total, unit=unit, disable=total in (0, 1), mininterval=pace)
 
 
 def class_words(given: list[str]) -> str | list[str]:
@@ -248,7 +149,3 @@ def find_photos(inputs: list[str]) -> tuple[list[tuple[Path, Path]], list[str]]:
         for photo in found:
             photos.setdefault(photo.absolute(), (photo, photo.relative_to(root)))
     return list(photos.values()), problems
-
-
-def _say(message: str) -> None:
-    tqdm.write(message, sys.stderr)

@@ -21,7 +21,7 @@ CSS = """
 """
 # Photos that scikit-image ships: NASA's and SpaceX's are in the public domain, the others CC0.
 _EXAMPLES = {
-    'astronaut.png': 'face, hair, helmet, flag',
+    'astronaut.png': 'face, hair, jacket, helmet, flag',
     'coffee.png': 'cup, spoon, table',
     'chelsea.png': 'eye, ear, fur',
     'rocket.jpg': 'rocket, tower, sky',

@@ -1,0 +1,8 @@
+"""``hyro serve``: see ``--help``."""
+
+import sys
+
+from hyro_command import main
+
+if __name__ == '__main__':
+    sys.exit(main(['serve', *sys.argv[1:]]))

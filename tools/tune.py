@@ -1,0 +1,8 @@
+"""``hyro tune``: see ``--help``."""
+
+import sys
+
+from hyro_command import main
+
+if __name__ == '__main__':
+    sys.exit(main(['tune', *sys.argv[1:]]))
