@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+from matplotlib import cbook
 from PIL import Image
 
 from hyro_mmseg import Predictor, tune
@@ -27,8 +28,10 @@ def test_the_documented_lines_give_the_predictors_labels(model, tmp_path, monkey
     assert main(['onnx', str(model), '--classes', *CLASSES, '--out', 'model.onnx']) == 0
     assert b'site-packages' not in (tmp_path / 'model.onnx').read_bytes()
     predictor, (example,) = Predictor(model), examples_in('onnx.md')
-    for size in ((40, 50), (135, 60), (15, 20), (10, 400)):
-        Image.fromarray(noise_photo(*size)).save('photo.jpg')
+    # A real photo. Flat blocks resize to many exact halves, which each library rounds its own way.
+    photo = Image.open(cbook.get_sample_data('grace_hopper.jpg', asfileobj=False))
+    for size in ((50, 40), (60, 135), (20, 15), (400, 10)):
+        photo.resize(size).save('photo.jpg')
         exec(example, results := {})
         expected = predictor('photo.jpg', CLASSES, refine=False)
         assert (results['labels'] == expected.labels).mean() >= 0.99

@@ -124,7 +124,7 @@ class BenchmarksLoop(BaseLoop):
 
         model.test_cache = OutputCache(model.backbone, _SHARED_BYTES)
         try:
-            return loop.run_as(name, run_others)
+            return loop.run_as(' and '.join([name, *alike]), run_others)
         finally:
             model.test_cache = None
 

@@ -17,7 +17,7 @@ from hyro_mmseg.errors import InputError
 from hyro_mmseg.formats.writer import hex_colours
 
 MAX_WORDS, MAX_PIXELS = 200, 25_000_000
-_PHOTOS_KEPT, _ANSWERS_KEPT = 4, 8
+_PHOTOS_KEPT, _ANSWERS_KEPT = 4, 32
 _SHOWN_SIZE = (1600, 1600)
 
 
