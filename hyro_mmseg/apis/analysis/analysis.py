@@ -52,7 +52,7 @@ class Analysis:
             with switch():
                 self._texts[step] = model.extract_text(self.vocabulary)
         with switches.recording(model) as calls:
-            self._texts[self._last] = model.extract_text(self.vocabulary)
+            self._question = model.embed_classes(self.vocabulary)
         self._add_radii(calls, 'text')
 
     @torch.no_grad()
@@ -60,15 +60,15 @@ class Analysis:
         """Take in a photo, and return its own plots: ``costs`` and ``attention``."""
         pixels = to_pixels(photo)
         view = self.model.protocol.views(self._prepare(pixels))[:1]
-        text = self._texts[self._last]
+        text = self._question.text
         costs = {}
         for step, switch in self._earlier.items():
             with switch():
                 costs[step] = cost_volume(self.model.extract_feat(view)[-1], self._texts[step])[0]
         with switches.recording(self.model) as calls:
-            features = self.model.extract_feat(view)
-        cost = costs[self._last] = cost_volume(features[-1], text)[0]
-        logits = self.model.decode_head(features, text)[0]
+            features = self.model.encode(view)
+        cost = costs[self._last] = cost_volume(features.levels[-1], text)[0]
+        logits = self.model.decode(features, self._question)[0]
 
         labels = F.interpolate(logits[None], cost.shape[1:], mode='area')[0].argmax(0)
         self._add_radii(calls, 'image')

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -166,10 +167,7 @@ class OpenVocabSegmentor(BaseSegmentor):
 
     def extract_feat(self, inputs: Tensor) -> tuple[Tensor, ...]:
         """The necked levels of normalised RGB images ``(B, 3, H, W)``."""
-        if self.training and self._feature_cache is not None:
-            features = self._feature_cache(inputs)
-        else:
-            features = self.backbone(inputs)
+        features = self._run_backbone(inputs)
         return features if self.neck is None else self.neck(features)
 
     def extract_text(
@@ -194,12 +192,10 @@ class OpenVocabSegmentor(BaseSegmentor):
 
     def encode(self, views: Tensor) -> Features:
         """Encode the views of one image, normalised RGB ``(V, 3, H, W)``, for any vocabulary."""
-
-        def towers() -> tuple[Tensor, ...]:
-            return run_in(self.protocol.precision, self.backbone, views)
-
-        cache = self.test_cache
-        levels = towers() if cache is None else cache.get(fingerprint(views), towers)
+        if self.zero_shot is None:
+            levels = self.extract_feat(views)
+            return Features(levels, levels[-1])
+        levels = self._run_backbone(views)
         return Features(levels if self.neck is None else self.neck(levels), levels[-1])
 
     def as_tuned(self, vocabulary: Vocabulary) -> Vocabulary:
@@ -322,6 +318,14 @@ class OpenVocabSegmentor(BaseSegmentor):
     @property
     def _tunes_backbone(self) -> bool:
         return any(parameter.requires_grad for parameter in self.backbone.parameters())
+
+    def _run_backbone(self, images: Tensor) -> tuple[Tensor, ...]:
+        """The backbone's levels, from a cache if there is one, and in testing in its precision."""
+        if self.training:
+            cached = self._feature_cache
+            return self.backbone(images) if cached is None else cached(images)
+        run = partial(run_in, self.protocol.precision, self.backbone, images)
+        return run() if self.test_cache is None else self.test_cache.get(fingerprint(images), run)
 
     def _vocabulary_of(self, sample: SegDataSample) -> Vocabulary:
         given = Vocabulary.of(sample.get('vocabulary', self.vocabulary))
