@@ -10,7 +10,7 @@ from hyro_mmseg.cli import main
 from hyro_mmseg.models.segmentors import precision
 from tests.helpers import ADAPTER, log_of, noise_photo, tiny_file
 
-pytestmark = pytest.mark.filterwarnings('ignore:This CPU has no')
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings('ignore:This CPU has no')]
 CLASSES = ['cat', 'dog', 'sky']
 
 

@@ -86,6 +86,7 @@ def test_a_tuned_file_is_tuned_again_but_not_trained(tuned, folder, tmp_path):
         start_from(load_config('hyro_siglip2'), tuned.path)
 
 
+@pytest.mark.slow
 def test_a_model_with_adapters_and_five_views(folder, tmp_path):
     model = tiny_file(tmp_path, ADAPTER)
     result = tune_on(folder, model, tmp_path / 'mine.safetensors')

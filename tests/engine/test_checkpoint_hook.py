@@ -20,6 +20,7 @@ def write_clip(path, seed):
     return str(path)
 
 
+@pytest.mark.slow
 def test_base_weights_with_a_name_are_left_out_and_others_refused(tmp_path):
     clip = write_clip(tmp_path / 'clip.safetensors', 3)
     config, work = random_run(tmp_path, ADAPTER, **{'model.backbone.pretrained': clip})

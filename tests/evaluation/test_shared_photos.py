@@ -1,10 +1,13 @@
 import json
 from unittest import mock
 
+import pytest
+
 from hyro_mmseg import SigLIPBackbone
 from hyro_mmseg.cli import main
 
 
+@pytest.mark.slow
 def test_benchmarks_of_the_same_photos_encode_each_once(tiny_default, data_root, tmp_path):
     def score(*names):
         work = tmp_path / '+'.join(names)
