@@ -21,6 +21,7 @@ from hyro_mmseg.apis.prediction import Prediction
 from hyro_mmseg.datasets.files import read_image, read_mask, save_labels
 from hyro_mmseg.errors import InputError, reason
 from hyro_mmseg.formats import WRITERS, check_formats
+from hyro_mmseg.formats.writer import hex_colours
 from hyro_mmseg.vocabulary import Vocabulary
 
 _CLASSES_FILE = 'classes.json'
@@ -151,9 +152,9 @@ class OutputFolder:
     def _write_classes(self) -> None:
         vocabulary = self._vocabulary
         classes: list[dict] = [
-            {'id': index, 'name': name, 'colour': f'#{bytes(colour).hex()}', 'prompts': []}
+            {'id': index, 'name': name, 'colour': colour, 'prompts': []}
             for index, (name, colour) in enumerate(
-                zip(vocabulary.names, vocabulary.palette, strict=True)
+                zip(vocabulary.names, hex_colours(vocabulary), strict=True)
             )
         ]
         for prompt, vote in zip(vocabulary.prompts, vocabulary.votes, strict=True):
