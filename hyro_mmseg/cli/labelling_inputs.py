@@ -14,6 +14,7 @@ from hyro_mmseg.apis import Prediction, Predictor
 from hyro_mmseg.apis.output_folder import OutputFolder
 from hyro_mmseg.apis.overlap import attempt, write_behind
 from hyro_mmseg.errors import InputError
+from hyro_mmseg.progress import progress_bar
 from hyro_mmseg.video.frames import open_frames
 from hyro_mmseg.video.labelling import FrameLabeller
 from hyro_mmseg.video.writing import save_video
@@ -104,8 +105,7 @@ def _ends_the_run(error: InputError) -> bool:
 
 
 def _progress(items: Iterable, total: int | None, unit: str) -> Iterable:
-    pace = 0.1 if sys.stderr.isatty() else 60  # A log file keeps every redraw.
-    return tqdm(items, total=total, unit=unit, disable=total in (0, 1), mininterval=pace)
+    return progress_bar(items, total=total, unit=unit, disable=total in (0, 1))
 
 
 def say(message: str) -> None:

@@ -1,6 +1,5 @@
 """Scoring one loaded model on several data sets."""
 
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -10,13 +9,13 @@ from mmengine.dist import broadcast_object_list, is_main_process
 from mmengine.model import is_model_wrapper
 from mmengine.runner import BaseLoop, Runner, TestLoop
 from mmseg.registry import DATASETS, LOOPS
-from tqdm import tqdm
 
 from hyro_mmseg.datasets import BENCHMARKS, OpenVocabDataset
 from hyro_mmseg.evaluation.finished import FinishedScores, data_key, files_key, key_of, model_key
 from hyro_mmseg.evaluation.report import results_table, write_class_scores, write_results
 from hyro_mmseg.models import OpenVocabSegmentor
 from hyro_mmseg.models.segmentors.caches import OutputCache
+from hyro_mmseg.progress import progress_bar
 
 _SHARED_BYTES = 2**28
 
@@ -175,12 +174,8 @@ class _TestLoopWithBar(TestLoop):
 
     def run_as(self, name: str, after_batch: Callable[[int], None] = lambda _: None) -> dict:
         self._after_batch = after_batch
-        self._bar = tqdm(
-            desc=name,
-            total=len(self.dataloader),
-            unit='batch',
-            disable=not is_main_process(),
-            mininterval=0.1 if sys.stderr.isatty() else 60,  # A log file keeps every redraw.
+        self._bar = progress_bar(
+            desc=name, total=len(self.dataloader), unit='batch', disable=not is_main_process()
         )
         with self._bar:
             return self.run()

@@ -1,7 +1,6 @@
 """From labelled photos to a tuned model file."""
 
 import os
-import sys
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -10,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 from safetensors.torch import load_file
-from tqdm import tqdm
 
 from hyro_mmseg import atomic
 from hyro_mmseg.apis.loading import model_config
@@ -24,6 +22,7 @@ from hyro_mmseg.datasets.transforms import load_pair
 from hyro_mmseg.errors import InputError
 from hyro_mmseg.evaluation.counts import PixelCounts
 from hyro_mmseg.models.segmentors.tuned import TunedClasses
+from hyro_mmseg.progress import progress_bar
 from hyro_mmseg.tuning.examples import Examples, examples_of, views_of
 from hyro_mmseg.tuning.training import train
 from hyro_mmseg.vocabulary import IGNORE_INDEX, Vocabulary
@@ -116,7 +115,7 @@ def tune_predictor(
     held_back = _hold_back(pairs, shown)
     examples = _gather(predictor, vocabulary, source, pairs)
     before = after = None
-    with _bar('Tuning', 'step', steps * (2 if held_back else 1)) as bar:
+    with progress_bar(desc='Tuning', unit='step', total=steps * (2 if held_back else 1)) as bar:
         if held_back:
             others = [examples[pair] for pair in pairs if pair not in held_back]
             trial = train(Examples.joined(others), vocabulary, text, steps, bar)
@@ -152,7 +151,7 @@ def _gather(
     views = -(-_VIEWS_WANTED // len(pairs))
     count = min(_PIXELS_A_VIEW, _PIXELS_IN_ALL // len(pairs))
     rng, examples = np.random.default_rng(0), {}
-    with _bar('Encoding', 'photo', len(pairs)) as bar:
+    with progress_bar(desc='Encoding', unit='photo', total=len(pairs)) as bar:
         for pair in pairs:
             parts = [
                 examples_of(predictor, vocabulary, photo, labels, count, rng)
@@ -198,8 +197,3 @@ def _save(predictor: Predictor, vocabulary: Vocabulary, tuned: TunedClasses, out
     trained_on = list(dict.fromkeys([*(file.trained_on or ()), *taught]))
     tensors = {**load_file(predictor.path), **tuned.state_dict(prefix=f'tuned.{len(earlier)}.')}
     replace(file, model=settings, published=None, trained_on=trained_on).write(out, tensors)
-
-
-def _bar(title: str, unit: str, total: int) -> tqdm:
-    pace = 0.1 if sys.stderr.isatty() else 60  # A log file keeps every redraw.
-    return tqdm(desc=title, unit=unit, total=total, mininterval=pace)

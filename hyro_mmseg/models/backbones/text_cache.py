@@ -1,14 +1,13 @@
 """Keeping a slow text tower's embeddings on disk, for every later process."""
 
-import sys
 from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
-from tqdm import tqdm
 
 from hyro_mmseg.models.disk_cache import DiskCache
+from hyro_mmseg.progress import progress_bar
 
 MAX_BYTES = 2**28
 """About 60,000 prompts of SigLIP's base size. The oldest ones go first."""
@@ -38,8 +37,7 @@ class TextCache:
         found = {key: self._disk.read(key) for key in dict.fromkeys(map(tuple, rows))}
         new = [list(key) for key, entry in found.items() if entry is None]
         embeddings = {key: entry[0] for key, entry in found.items() if entry is not None}
-        pace = 0.1 if sys.stderr.isatty() else 60  # A log file keeps every redraw.
-        with tqdm(desc='New prompts', total=len(new), delay=5, mininterval=pace) as bar:
+        with progress_bar(desc='New prompts', total=len(new), delay=5) as bar:
             for batch in _batches(new, batch_size):
                 for key, embedding in zip(map(tuple, batch), encode(batch).cpu(), strict=True):
                     embeddings[key] = embedding
