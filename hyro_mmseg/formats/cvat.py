@@ -89,6 +89,11 @@ def read(path: Path) -> Export | None:
         return None
     if root.find('track') is not None:
         raise InputError(f'{path} holds tracks of a video. Export it as "CVAT for images 1.1".')
+    if root.find('image/mask') is not None and _is_from_datumaro(root):
+        raise InputError(
+            f'{path} was written by Datumaro, which may store a mask by rows or by columns, and '
+            'does not say which. Export it as COCO, or from CVAT itself.'
+        )
     with reading(path):
         export = Export('CVAT', path, label_names(root))
     for number, image in enumerate(root.iterfind('image'), 1):
@@ -108,6 +113,11 @@ def label_names(root: Element) -> list[str]:
     labels = root.iterfind('meta/*/labels/label')
     names = (tidy(label.findtext('name')) for label in labels if not label.findtext('parent'))
     return list(dict.fromkeys(names))
+
+
+def _is_from_datumaro(root: Element) -> bool:
+    """Its tasks have an empty id, where CVAT's have a number and ours have none."""
+    return root.findtext('meta/task/id') == '' and root.findtext('meta/task/z_order') == 'True'
 
 
 def _element(tag: str, **attributes: object) -> Element:

@@ -201,6 +201,10 @@ SHORT_RUNS = {'category_id': 17, 'segmentation': {'size': [40, 50], 'counts': [5
         ({'a.json': coco(), 'b.json': coco()}, 'several exports'),
         ({'a.xml': CVAT.replace('rle=', 'r=')}, r"a\.xml, image a\.jpg, lacks 'rle'"),
         ({'a.xml': CVAT.replace('<version>', '<track/><version>')}, 'CVAT for images'),
+        (
+            {'a.xml': CVAT.replace('<job>', '<task><id/><z_order>True</z_order></task><job>')},
+            'Datumaro, which may store a mask by rows or by columns',
+        ),
         ({'a.xml': '<!DOCTYPE a [<!ENTITY b "c">]><a>&b;</a>'}, 'not valid XML'),
         ({'a.json': studio().replace('original_width', 'w')}, "task 1, lacks 'original_width'"),
         ({'labels/a.txt': YOLO}, 'does not name its classes'),
