@@ -10,6 +10,7 @@ from mmengine.registry import Registry
 from hyro_mmseg.errors import InputError
 
 _MAX_DEPTH = 32
+_HOLD_CLASS_NAMES = ('vocabulary', 'prompts', 'zero_shot', 'tuned')
 
 
 def without_variables(source: str) -> str:
@@ -41,7 +42,7 @@ def check_is_data(
         for key, value in config.items():
             if fault := _fault(str(key), value, registry):
                 raise InputError(f'{path} {fault}')
-            names = of_classes or (depth == 0 and key in ('vocabulary', 'tuned'))
+            names = of_classes or (depth == 0 and key in _HOLD_CLASS_NAMES)
             check_is_data(value, registry, path, depth + 1, names)
     for child in config if isinstance(config, list) else ():
         check_is_data(child, registry, path, depth + 1, of_classes)

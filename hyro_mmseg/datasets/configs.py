@@ -37,7 +37,7 @@ def _vocabulary(dataset: Mapping, of_model: Any) -> Vocabulary | None:
         return Vocabulary.of_benchmark(dataset['benchmark'])
     if isinstance(classes, Mapping):
         return Vocabulary.of(classes)
-    if isinstance(classes, list | tuple):
+    if classes and isinstance(classes, list | tuple):
         return Vocabulary.from_names(classes)
     if classes and not isinstance(of_model, Mapping) and Path(classes).expanduser().is_file():
         return read_class_list(classes).vocabulary  # `train --classes` stores it as a mapping.

@@ -6,7 +6,7 @@ import pytest
 from mmengine.config import Config
 from PIL import Image
 
-from hyro_mmseg import Prediction, Vocabulary, save_predictions
+from hyro_mmseg import Prediction, Predictor, Vocabulary, save_predictions
 from hyro_mmseg.checkpoints import ModelFile
 from hyro_mmseg.cli import main
 from tests.helpers import log_of, noise_photo, read_ids, tiny_run
@@ -95,7 +95,7 @@ def test_check_data_on_a_benchmark(tmp_path, data_root, capsys):
     assert '3 usable images (the official split has 1,449)' in capsys.readouterr().out
 
 
-def test_training_on_an_export_whose_names_look_like_variables(tmp_path):
+def test_training_on_an_export_whose_names_look_like_variables(tmp_path, tiny_default):
     names = ['{{$HOME:x}}', '{{ fileDirname }}']
     Image.fromarray(photo := noise_photo()).save(path := tmp_path / 'a.png')
     draft = Prediction(np.int64(photo[..., 0] > 127), None, photo, Vocabulary.of(names), path)
@@ -110,3 +110,10 @@ def test_training_on_an_export_whose_names_look_like_variables(tmp_path):
     assert main(['train', tiny_run(tmp_path, 'nowhere'), *flags]) == 0
     assert 'Iter(val) [1/1]' in log_of(work)
     assert Config.fromfile(work / 'tiny.py').model.vocabulary.names == names
+
+    more, file = tmp_path / 'more', str(tmp_path / 'more.safetensors')
+    start = ['--start-from', str(tiny_default), '--work-dir', str(more)]
+    assert main(['train', tiny_run(tmp_path, 'nowhere'), *flags, *start]) == 0
+    assert main(['export', str(more / 'tiny.py'), str(more / 'iter_2.pth'), file]) == 0
+    assert Predictor(file).model.zero_shot.tuned_on == set(names)
+    assert main(['test', file, '--images', archive, '--masks', archive, *start[2:]]) == 0
