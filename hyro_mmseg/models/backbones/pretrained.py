@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -27,17 +27,16 @@ def is_on_disk(name: str) -> bool:
 
 def load_tower(name: str, setting: str) -> Any:
     """Load a model in float32, frozen. ``setting`` is the backbone's argument that names it."""
-    from transformers import AutoModel
-
-    model, report = _load(AutoModel, name, setting, _TOWER_FILES, output_loading_info=True)
-    if hasattr(model, 'pooler'):
-        model.pooler = None  # We never use it, and many files leave it out.
-    # transformers would fill any other gap with random values.
-    if missing := sorted(set(report['missing_keys']) & set(model.state_dict())):
-        raise InputError(f'{name} lacks weights: {first_few(missing)}.')
-    model.to(torch.float32).requires_grad_(False)
-    if (folder := _local_folder(name, _TOWER_FILES)) and not torch.is_inference_mode_enabled():
-        _recall_hashes(model, folder)
+    model = _load_frozen(name, setting)
+    folder = _local_folder(name, _TOWER_FILES)
+    if folder is None or torch.is_inference_mode_enabled():
+        return model
+    # Hashing reads all of SigLIP 2's text tower, 1.1 GB, where cached prompts need none of it.
+    # So it is done once for these files, and not in every process.
+    note = _note_of_hashes(folder)
+    if not _recall_hashes(model, note) and _write_hashes(model, note):
+        del model  # Mapped from the file anew, only the weights that are used take memory.
+        _recall_hashes(model := _load_frozen(name, setting), note)
     return model
 
 
@@ -51,11 +50,20 @@ def load_tokenizer(name: str, setting: str) -> Any:
     return tokenizer
 
 
-def _recall_hashes(model: Any, folder: Path) -> None:
-    """Hash each weight once for these files, and not in every process.
+def _load_frozen(name: str, setting: str) -> Any:
+    from transformers import AutoModel
 
-    That would read all of SigLIP 2's text tower, 1.1 GB, where cached prompts need none of it.
-    """
+    model, report = _load(AutoModel, name, setting, _TOWER_FILES, output_loading_info=True)
+    if hasattr(model, 'pooler'):
+        model.pooler = None  # We never use it, and many files leave it out.
+    # transformers would fill any other gap with random values.
+    if missing := sorted(set(report['missing_keys']) & set(model.state_dict())):
+        raise InputError(f'{name} lacks weights: {first_few(missing)}.')
+    return model.to(torch.float32).requires_grad_(False)
+
+
+def _note_of_hashes(folder: Path) -> Path:
+    """Where the hashes of a folder's weights are kept. Any change to its files gives a new path."""
     from huggingface_hub import constants
 
     files = sorted(path.resolve() for path in folder.iterdir() if path.is_file())
@@ -64,17 +72,28 @@ def _recall_hashes(model: Any, folder: Path) -> None:
         [(str(f), f.stat().st_size, f.stat().st_ctime_ns) for f in files],
     )
     key = hashlib.sha256(repr(identity).encode()).hexdigest()
-    note = Path(constants.HF_ASSETS_CACHE, 'hyro-mmseg', 'hashes', f'{key}.json')
-    parameters = dict(model.named_parameters())
+    return Path(constants.HF_ASSETS_CACHE, 'hyro-mmseg', 'hashes', f'{key}.json')
+
+
+def _recall_hashes(model: Any, note: Path) -> bool:
+    """Give each weight the hash that the note has for it, and say whether it has them all."""
     try:
         stored = json.loads(note.read_bytes())
-        hashes = {name: bytes.fromhex(stored[name]) for name in parameters}
+        for name, parameter in model.named_parameters():
+            remember_hash(parameter, bytes.fromhex(stored[name]))
     except (OSError, ValueError, KeyError, TypeError):
-        hashes = {name: hash_of(parameter) for name, parameter in parameters.items()}
-        with suppress(InputError):  # Without the note, the next process hashes them again.
-            atomic.write_text(note, json.dumps({name: h.hex() for name, h in hashes.items()}))
-    for name, parameter in parameters.items():
-        remember_hash(parameter, hashes[name])
+        return False
+    return True
+
+
+def _write_hashes(model: Any, note: Path) -> bool:
+    """Hash each weight, and say whether the note could be written."""
+    hashes = {name: hash_of(parameter).hex() for name, parameter in model.named_parameters()}
+    try:
+        atomic.write_text(note, json.dumps(hashes))
+    except InputError:
+        return False
+    return True
 
 
 def _local_folder(name: str, needed: Sequence[Sequence[str]]) -> Path | None:
