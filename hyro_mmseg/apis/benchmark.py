@@ -6,6 +6,8 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -69,17 +71,8 @@ class Benchmark:
         self, counts: Sequence[int], size: tuple[int, int], names: int | None
     ) -> Iterator[Measure]:
         """One image for each count of classes, their text already encoded; then encoding names."""
-        model = self._model().eval()
-        model.freeze_for_testing()
-        protocol, image = model.protocol, torch.randn(_INPUT, device=self.device)
-
-        def label(vocabulary: Vocabulary) -> None:
-            def score_maps(tile: Tile) -> Iterator[ScoreMaps]:
-                features = model.encode(protocol.views(tile.of(image)))
-                return model.score_maps(features, vocabulary, protocol)
-
-            label_photo(score_maps, image, vocabulary, protocol, size).labels.cpu()
-
+        model = self._model_for_testing()
+        label = partial(_label, model, torch.randn(_INPUT, device=self.device), size)
         with torch.no_grad():
             for vocabulary in map(_vocabulary, counts):
                 with self._autocast():
@@ -88,6 +81,18 @@ class Benchmark:
             if names:
                 prompts = [f'A photo of a {p} in the scene' for p in _vocabulary(names).prompts]
                 yield self._measure(f'encoding {names} names', model.backbone.encode_text, prompts)
+
+    @torch.no_grad()
+    def beside_float32(self, count: int, size: tuple[int, int]) -> tuple[float, float]:
+        """Seconds for one image in float32, and in the config's precision. The two take turns."""
+        models = self._model_for_testing(precision='float32'), self._model_for_testing()
+        image, vocabulary = torch.randn(_INPUT, device=self.device), _vocabulary(count)
+        for model in models:
+            model.extract_text(vocabulary)
+        tasks = [partial(_label, model, image, size, vocabulary) for model in models]
+        rounds = [[self._seconds(task) for task in tasks] for _ in range(self.repeats)]
+        exact, reduced = map(min, zip(*rounds, strict=True))
+        return exact, reduced
 
     def training(self) -> Measure:
         """Forward, backward and the optimiser's step, for one crop with COCO-Stuff's classes."""
@@ -114,6 +119,12 @@ class Benchmark:
             model.decode_head.compile()
         return model
 
+    def _model_for_testing(self, **protocol: Any) -> Any:
+        model = self._model().eval()
+        model.protocol = replace(model.protocol, **protocol)
+        model.freeze_for_testing()
+        return model
+
     def _autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, enabled=self.amp)
 
@@ -132,6 +143,16 @@ class Benchmark:
         if self.device.type == 'cuda':
             torch.cuda.synchronize(self.device)
         return time.perf_counter() - start
+
+
+def _label(model: Any, image: torch.Tensor, size: tuple[int, int], vocabulary: Vocabulary) -> None:
+    protocol = model.protocol
+
+    def score_maps(tile: Tile) -> Iterator[ScoreMaps]:
+        features = model.encode(protocol.views(tile.of(image)))
+        return model.score_maps(features, vocabulary, protocol)
+
+    label_photo(score_maps, image, vocabulary, protocol, size).labels.cpu()
 
 
 def _vocabulary(count: int) -> Vocabulary:

@@ -29,9 +29,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         '--tasks',
         nargs='+',
-        choices=['image', 'text', 'train'],
+        choices=['image', 'text', 'train', 'precision'],
         default=['image', 'text', 'train'],
-        help='what to measure; by default all',
+        help='what to measure; by default all but precision: --precision beside float32',
     )
     parser.add_argument(
         '--classes', nargs='+', type=int, default=[20, 150, 847], metavar='N', help='of an image'
@@ -50,6 +50,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if min(args.repeats, *args.classes, *args.size) < 1:
         raise InputError('--repeats, --classes and --size must be at least 1.')
+    if 'precision' in args.tasks and args.precision in (None, 'float32'):
+        raise InputError('--tasks precision needs --precision bfloat16 or float16.')
     height, width = args.size
     check_image_size(width, height, '--size')
     config_options.import_extensions(args)
@@ -84,6 +86,14 @@ def run(args: argparse.Namespace) -> None:
         names = 847 if 'text' in args.tasks else None
         for measure in benchmark.inference(counts, (height, width), names):
             report(measure)
+    for count in args.classes if 'precision' in args.tasks else ():
+        exact, reduced = benchmark.beside_float32(count, (height, width))
+        task = f'one image, {count:,} classes'
+        authors = _AUTHORS.get(task, '-') if (height, width) == _SIZE else '-'
+        for name, seconds in (('float32', exact), (f'{exact / reduced:.2f} x as fast', reduced)):
+            table.add_row(
+                [f'{task}, {name}', f'{seconds:.3g}', f'{seconds / yardstick:.2f}', '-', authors]
+            )
     if 'train' in args.tasks:
         report(benchmark.training())
 

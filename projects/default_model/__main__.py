@@ -14,6 +14,7 @@ from projects.default_model.emulation import EmulatedProducts
 _SCORES = {'edges': scores.edges, 'one-word': scores.one_word, 'mosaic': scores.mosaic}
 _SPEEDS: dict[str, Callable] = {
     'photo': speed.one_photo,
+    'precision': speed.precision,
     'names': speed.names,
     'large-photo': speed.large_photo,
     'folder': speed.folder,

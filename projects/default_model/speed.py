@@ -3,7 +3,7 @@
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from hyro_mmseg import Predictor, label_video, save_predictions
 from hyro_mmseg.apis.benchmark import peak_bytes
 from hyro_mmseg.apis.output_folder import OutputFolder
 from hyro_mmseg.deploy import export_onnx
+from hyro_mmseg.models.segmentors.precision import run_in
 from hyro_mmseg.video.writing import save_video
 
 _ROUNDS = 5
@@ -27,8 +28,9 @@ def one_photo(predictor: Predictor) -> dict[str, float]:
     side = predictor.model.protocol.view_size
     view = torch.rand(1, 3, side, side, device=predictor.model.data_preprocessor.device)
     encoded, with_background = predictor.encode(photo), predictor.vocabulary('person', True)
+    towers = partial(run_in, predictor.model.protocol.precision, predictor.model.backbone)
     tasks: dict[str, Callable] = {
-        'the image towers alone': lambda: predictor.model.backbone(view)[-1].cpu(),
+        'the image towers alone': lambda: towers(view)[-1].cpu(),
         'a photo': lambda: predictor.predict(photo, vocabulary),
         'an encoded photo': lambda: predictor.predict(encoded, vocabulary),
         'an encoded photo, unrefined': lambda: predictor.predict(encoded, vocabulary, refine=False),
@@ -37,9 +39,21 @@ def one_photo(predictor: Predictor) -> dict[str, float]:
         ),
     }
     with torch.inference_mode():
-        rounds = [[_seconds(task) for task in tasks.values()] for _ in range(_ROUNDS)]
-    medians = map(statistics.median, zip(*rounds, strict=True))
-    return {**{f'seconds for {n}': s for n, s in zip(tasks, medians, strict=True)}, **_memory()}
+        return {**{f'seconds for {n}': s for n, s in _in_turns(tasks).items()}, **_memory()}
+
+
+def precision(predictor: Predictor) -> dict[str, float]:
+    """Median seconds for 640 x 480 pixels and 20 classes, in float32 and in its own precision."""
+    exact = Predictor(predictor.path, cfg_options=predictor.cfg_options, precision='float32')
+    photo, vocabulary = _photo(640, 480), predictor.vocabulary('voc20')
+    seconds = _in_turns(
+        {
+            'seconds in float32': lambda: exact.predict(photo, vocabulary),
+            'seconds as asked': lambda: predictor.predict(photo, vocabulary),
+        },
+        3 * _ROUNDS,
+    )
+    return {**seconds, 'times as fast': seconds['seconds in float32'] / seconds['seconds as asked']}
 
 
 def names(predictor: Predictor) -> dict[str, float]:
@@ -86,9 +100,8 @@ def onnx(predictor: Predictor) -> dict[str, float]:
         photo = _photo(width, height)
         ours, theirs = (task(photo) for task in tasks.values())
         agreement[f'percent equal at {width} x {height}'] = 100 * float((ours == theirs).mean())
-    rounds = [[_seconds(partial(task, photo)) for task in tasks.values()] for _ in range(_ROUNDS)]
-    medians = zip(tasks, map(statistics.median, zip(*rounds, strict=True)), strict=True)
-    return {**{f'seconds in {name}': s for name, s in medians}, **agreement, 'MB': size / 1e6}
+    timed = {f'seconds in {name}': partial(task, photo) for name, task in tasks.items()}
+    return {**_in_turns(timed), **agreement, 'MB': size / 1e6}
 
 
 def long_video(predictor: Predictor) -> dict[str, float]:
@@ -121,6 +134,12 @@ def _seconds(task: Callable) -> float:
     start = time.perf_counter()
     task()
     return time.perf_counter() - start
+
+
+def _in_turns(tasks: Mapping[str, Callable], count: int = _ROUNDS) -> dict[str, float]:
+    """Each task's median seconds. They take turns, so that a busy moment slows them alike."""
+    rounds = [[_seconds(task) for task in tasks.values()] for _ in range(count)]
+    return dict(zip(tasks, map(statistics.median, zip(*rounds, strict=True)), strict=True))
 
 
 def _memory() -> dict[str, float]:

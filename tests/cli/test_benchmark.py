@@ -38,3 +38,16 @@ def test_the_shortlist_plot_ends_at_the_score_of_all_classes(starter, data_root,
     expected = re.findall(r'"mIoU": ([\d.]+)', (tmp_path / 'results.json').read_text())
     assert list(scores) == ['2', '20'] and scores['20'] == f'{float(*expected):.1f}'
     assert (tmp_path / 'plot.png').read_bytes().startswith(b'\x89PNG')
+
+
+@pytest.mark.filterwarnings('ignore:This CPU has no')
+def test_a_reduced_precision_is_printed_beside_float32(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(Benchmark, 'yardstick', lambda self: 0.5)
+    command = ['benchmark', tiny_run(tmp_path, 'data', ADAPTER), '--tasks', 'precision']
+    assert main(command) == 1 and 'needs --precision' in capsys.readouterr().err
+    assert main([*command, '--precision', 'bfloat16', '--classes', '3', '--repeats', '1']) == 0
+    (name, exact), (gain, reduced) = re.findall(
+        r'3 classes, (\S+).*?\| +(\S+)', capsys.readouterr().out
+    )
+    assert name == 'float32'
+    assert float(gain) == pytest.approx(float(exact) / float(reduced), rel=0.02, abs=0.01)
