@@ -18,6 +18,7 @@ from hyro_mmseg.models import (
     HyRoNeck,
     OpenVocabSegmentor,
     PairedBackbone,
+    ResidualCATSegHead,
     SigLIPBackbone,
 )
 from hyro_mmseg.tuning import tune
@@ -36,6 +37,7 @@ __all__ = [
     'PairedBackbone',
     'Prediction',
     'Predictor',
+    'ResidualCATSegHead',
     'SigLIPBackbone',
     'Vocabulary',
     'apis',

@@ -91,7 +91,7 @@ def tiny_config(name=MAIN, towers=None):
         widths = TINY_HEAD['in_channels']
     for setting in ('train_image_size', 'train_guide_size'):
         model.backbone.pop(setting, None)
-    if model.decode_head.type == 'CATSegHead':
+    if model.decode_head.type.endswith('CATSegHead'):
         model.decode_head.update(TINY_HEAD, in_channels=widths)
     model.test_cfg.update(view_size=32, canvas_size=48)
     for neck, channels in (('neck', widths), ('text_neck', [24])):

@@ -10,4 +10,5 @@ model = dict(
     neck=dict(
         type='HyRoNeck', in_channels=[768, 768, 512], levels=[2], curvature=0.01, block_size=256),
     text_neck=dict(type='HyRoNeck', in_channels=[512], curvature=0.01, block_size=256),
-    decode_head=dict(loss_decode=dict(type='SoftmaxLoss')))
+    # Unlike the paper's, this head starts as the cosine, and learns what to add to it.
+    decode_head=dict(type='ResidualCATSegHead', loss_decode=dict(type='SoftmaxLoss')))

@@ -84,7 +84,8 @@ def _fault(runner: Runner, checkpoint: dict, changes: dict[str, str]) -> str:
     if of_model := [change for key, change in changes.items() if key.startswith('model')]:
         model = model_of(runner)
         saved = {k: v for k, v in checkpoint['state_dict'].items() if hasattr(v, 'shape')}
-        if describe_mismatch(model.state_dict(), saved, getattr(model, 'base_weights', ())):
+        optional = [*getattr(model, 'base_weights', ()), *getattr(model, 'optional_keys', ())]
+        if describe_mismatch(model.state_dict(), saved, optional):
             return f'{first_few(of_model)}, since the saved weights no longer fit'
     if _group_sizes(checkpoint.get('optimizer')) not in (
         None,

@@ -68,6 +68,7 @@ def check_and_complete(
     expected: Mapping[str, Tensor],
     base: Mapping[str, Tensor],
     source: str,
+    optional: Collection[str] = (),
 ) -> None:
     """Refuse a state dict that does not fit a model, and add the ``base`` weights that it lacks.
 
@@ -76,12 +77,13 @@ def check_and_complete(
     Args:
         prefix: Of the model's keys in ``state``.
         source: Where the model's base weights came from.
+        optional: Other keys that may be missing.
     """
     digest = state.pop(prefix + BASE_DIGEST, None)
     given = {
         key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)
     }
-    if mismatch := describe_mismatch(expected, given, optional=base):
+    if mismatch := describe_mismatch(expected, given, optional={*base, *optional}):
         raise InputError(f'The checkpoint does not fit the model in the config: {mismatch}.')
     if digest is not None and digest != digest_of(base.values()):
         raise InputError(

@@ -43,7 +43,7 @@ class Row:
         for one in (neck, text_neck):
             if one and one['type'] == 'HyRoNeck':
                 one['input_scale'] = 'auto'  # A high curvature has a short cap.
-        head = model['decode_head'] if model['decode_head']['type'] != 'CATSegHead' else _COSINE
+        head = _COSINE if 'CATSeg' in model['decode_head']['type'] else model['decode_head']
         if not (adapter := model['backbone'].get('image_adapter')):
             return cls(neck, text_neck, None, 0.0, head)
         share = config['optim_wrapper']['paramwise_cfg']['custom_keys']['backbone']['lr_mult']

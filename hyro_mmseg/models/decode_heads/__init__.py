@@ -3,5 +3,6 @@
 from hyro_mmseg.models.decode_heads.base import OpenVocabHead, cost_volume
 from hyro_mmseg.models.decode_heads.catseg_head import CATSegHead
 from hyro_mmseg.models.decode_heads.cosine_head import CosineHead
+from hyro_mmseg.models.decode_heads.residual_head import ResidualCATSegHead
 
-__all__ = ['CATSegHead', 'CosineHead', 'OpenVocabHead', 'cost_volume']
+__all__ = ['CATSegHead', 'CosineHead', 'OpenVocabHead', 'ResidualCATSegHead', 'cost_volume']

@@ -21,7 +21,13 @@ def cost_volume(dense: Tensor, text: Tensor) -> Tensor:
 
 
 class OpenVocabHead(BaseModule, ABC):
-    """A head with no parameter that depends on the number of classes."""
+    """A head with no parameter that depends on the number of classes.
+
+    Attributes:
+        optional_keys: Keys of its state dict that a checkpoint may lack.
+    """
+
+    optional_keys: tuple[str, ...] = ()
 
     def __init__(self, loss_decode: Mapping | None = None, init_cfg: dict | None = None) -> None:
         super().__init__(init_cfg)

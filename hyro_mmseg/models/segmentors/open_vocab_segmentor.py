@@ -160,6 +160,15 @@ class OpenVocabSegmentor(BaseSegmentor):
         parameters = self.backbone.named_parameters()
         return {f'backbone.{name}': p for name, p in parameters if name in self._base_names}
 
+    @property
+    def optional_keys(self) -> list[str]:
+        """Other keys that a checkpoint may lack, since their part has a value for that case."""
+        return [
+            f'{name}.{key}'
+            for name, part in self.named_children()
+            for key in getattr(part, 'optional_keys', ())
+        ]
+
     def train(self, mode: bool = True) -> 'OpenVocabSegmentor':
         if self._tunes_backbone:
             self._text_cache.clear()  # Weight averaging swaps weights where the cache cannot see.
@@ -193,6 +202,7 @@ class OpenVocabSegmentor(BaseSegmentor):
     def encode(self, views: Tensor) -> Features:
         """Encode the views of one image, normalised RGB ``(V, 3, H, W)``, for any vocabulary."""
         if self.zero_shot is None:
+            # Only the blend needs the level before the neck. Subclasses may override extract_feat.
             levels = self.extract_feat(views)
             return Features(levels, levels[-1])
         levels = self._run_backbone(views)
@@ -310,9 +320,8 @@ class OpenVocabSegmentor(BaseSegmentor):
         return self.encode_decode(inputs, *vocabularies)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        check_and_complete(
-            state_dict, prefix, self.state_dict(), self.base_weights, self.backbone.source
-        )
+        base, source = self.base_weights, self.backbone.source
+        check_and_complete(state_dict, prefix, self.state_dict(), base, source, self.optional_keys)
         super()._load_from_state_dict(state_dict, prefix, *args)
 
     @property
