@@ -32,7 +32,7 @@ def training_prompts(config: Mapping) -> list[str] | None:
 
 
 def _vocabulary(dataset: Mapping, of_model: Any) -> Vocabulary | None:
-    classes = dataset.get('classes') or _classes_of_mmseg(dataset)
+    classes: Any = dataset.get('classes') or _classes_of_mmseg(dataset)
     if dataset.get('benchmark'):
         return Vocabulary.of_benchmark(dataset['benchmark'])
     if isinstance(classes, Mapping):
