@@ -25,4 +25,7 @@ class EmulatedProducts(TorchDispatchMode):
         wide, named = tree_map_only(
             torch.Tensor, lambda x: x.float() if x.dtype in _REDUCED else x, inputs
         )
-        return tree_map_only(torch.Tensor, lambda x: x.to(reduced[0]), func(*wide, **named))
+        result = func(*wide, **named)
+        if 'out' in named:
+            return inputs[1]['out'].copy_(result)
+        return tree_map_only(torch.Tensor, lambda x: x.to(reduced[0]), result)

@@ -55,6 +55,10 @@ def test_emulated_products_round_as_real_ones_do():
         with EmulatedProducts():
             emulated = layer(x)
     torch.testing.assert_close(emulated, real)
+    x, out = torch.randn(1, 4, 4).bfloat16(), torch.zeros(1, 4, 4).bfloat16()
+    with EmulatedProducts():
+        torch.bmm(x, x, out=out)
+    torch.testing.assert_close(out, x @ x)
 
 
 @pytest.mark.parametrize('language', ['korean', 'spanish'])

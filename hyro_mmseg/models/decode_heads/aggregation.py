@@ -187,7 +187,7 @@ class ClassAggregation(nn.Module):
         """Map ``(N, positions, C)`` to the same shape."""
         p = p.transpose(0, 1).contiguous()
         q, k, v = (t.transpose(1, 2) for t in self.qkv(self.norm1(p), projection))
-        # Sums over hundreds of classes overflow in half precision.
+        # Sums over hundreds of classes overflow in float16.
         with torch.autocast(p.device.type, enabled=False):
             q, k = _feature_map(q), _feature_map(k)
             summary = k.mT @ v.to(k.dtype) + padding_key[..., None] * padding_value[:, None]
@@ -199,7 +199,7 @@ class ClassAggregation(nn.Module):
 
 def _feature_map(x: Tensor) -> Tensor:
     """``elu(x) + 1``, without elu's slow ``expm1``."""
-    x = x.to(torch.promote_types(x.dtype, torch.float32)).contiguous()
+    x = (x.float() if x.dtype == torch.float16 else x).contiguous()
     positive = x.relu()
     return (x - positive).exp_() + positive
 

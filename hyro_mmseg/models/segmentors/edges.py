@@ -49,13 +49,15 @@ def refine_edges(scores: ScoreMaps, photo: Tensor, max_values: int = 2**25) -> S
 def _affinities(photo: Tensor, distances: Sequence[int]) -> Tensor:
     """Each neighbour's weight, ``(neighbours, H, W)``. They sum to 1."""
     neighbours = list(_neighbours(photo, distances))
-    mean, variance = torch.zeros_like(photo), torch.zeros_like(photo)
+    mean, variance, gap = (torch.zeros_like(photo) for _ in range(3))
     for neighbour in neighbours:
         mean.add_(neighbour, alpha=1 / len(neighbours))
     for neighbour in neighbours:
-        variance.add_((neighbour - mean).square_(), alpha=1 / len(neighbours))
+        variance.add_(torch.sub(neighbour, mean, out=gap).square_(), alpha=1 / len(neighbours))
     spread = _TEMPERATURE * variance.sqrt_() + 1e-6  # A flat patch has none.
-    distance = torch.stack([(one - photo).abs_().div_(spread).mean(0) for one in neighbours])
+    distance = photo.new_empty(len(neighbours), *photo.shape[1:])
+    for neighbour, place in zip(neighbours, distance, strict=True):
+        torch.mean(torch.sub(neighbour, photo, out=gap).abs_().div_(spread), 0, out=place)
     return distance.clamp_(max=50).neg_().softmax(0)  # Fainter weights would be denormal, and slow.
 
 

@@ -2,11 +2,13 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
 from torch import nn
+
+from hyro_mmseg.models.segmentors.unfused_attention import UnfusedAttention
 
 PRECISIONS = ('float32', 'bfloat16', 'float16')
 
@@ -15,7 +17,10 @@ def run_in(precision: str, module: nn.Module, *inputs: Any) -> Any:
     """``module(*inputs)``, computed in that type. Reduced outputs come back in float32."""
     if precision == 'float32':
         return module(*inputs)
-    with torch.autocast(inputs[-1].device.type, getattr(torch, precision)):
+    device = inputs[-1].device.type
+    unfused = (precision, device) == ('bfloat16', 'cpu') and not torch.cpu._is_amx_tile_supported()
+    attention = UnfusedAttention() if unfused else nullcontext()
+    with torch.autocast(device, getattr(torch, precision)), attention:
         outputs = module(*inputs)
     return outputs.float() if torch.is_tensor(outputs) else tuple(x.float() for x in outputs)
 
