@@ -1,4 +1,4 @@
-"""The models that ship in the package, on their real towers."""
+"""The models that ship in the package, and CLIP, on their real weights."""
 
 import os
 import socket
@@ -7,10 +7,13 @@ from urllib.parse import urlsplit
 
 import matplotlib
 import pytest
+import torch
 from huggingface_hub import constants
 
+from hyro_mmseg import CLIPBackbone
 from hyro_mmseg.checkpoints import ModelFile, find_model
 from hyro_mmseg.checkpoints.model_file import plain
+from hyro_mmseg.hub import find_cached
 from hyro_mmseg.models.backbones.pretrained import is_on_disk
 from tests.helpers import DEFAULT, load_config, read_ids, run_process
 from tests.siglip_reference import assert_equals_transformers
@@ -68,3 +71,18 @@ def test_the_default_finds_parts_in_two_languages_and_equals_transformers(tmp_pa
     assert 'Model: hyro-siglip2' in output and 'token_id' not in output
     assert [labels[place] for place in (FACE, UNIFORM, STARS, CAP)] == [0, 1, 2, 3]
     assert_equals_transformers(SIGLIP2)
+
+
+@pytest.mark.slow
+def test_openais_clip_embeds_text_as_open_clip_does():
+    import open_clip
+
+    name = 'ViT-B-16-quickgelu'
+    repo = open_clip.get_pretrained_cfg(name, 'openai')['hf_hub'].rstrip('/')
+    if not (path := find_cached(repo, ['open_clip_model.safetensors'])):
+        pytest.skip('CLIP is not in the cache')
+    prompts = ['A photo of a cat in the scene', 'sky']
+    theirs = open_clip.create_model(name, str(path)).eval()
+    with torch.no_grad():
+        expected = theirs.encode_text(open_clip.tokenize(prompts))
+        torch.testing.assert_close(CLIPBackbone().encode_text(prompts), expected, rtol=0, atol=1e-4)
