@@ -1,13 +1,15 @@
 import json
+import shutil
 
 import numpy as np
+import onnx
 import pytest
 from matplotlib import cbook
 from PIL import Image
 
 from hyro_mmseg import Predictor, tune
 from hyro_mmseg.cli import main
-from tests.helpers import ADAPTER, examples_in, noise_photo, tiny_file
+from tests.helpers import ADAPTER, TINY_HEAD, examples_in, noise_photo, tiny_file
 
 pytestmark = pytest.mark.slow
 CLASSES = ['cat', 'dog|puppy', 'sky']
@@ -36,6 +38,25 @@ def test_the_documented_lines_give_the_predictors_labels(model, tmp_path, monkey
         expected = predictor('photo.jpg', CLASSES, refine=False)
         assert (results['labels'] == expected.labels).mean() >= 0.99
         assert np.abs(results['confidence'] - expected.confidence).mean() < 0.003
+    metadata = results['session'].get_modelmeta().custom_metadata_map
+    assert json.loads(metadata['classes']) == expected.names
+
+
+def test_int8_rounds_the_towers_alone_and_keeps_the_scores_close(model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    predictor = Predictor(model, cfg_options={'model.test_cfg.mode': 'whole'})  # quicker to trace
+    flags = ['--int8', '--out', 'model.onnx', '--cfg-options', 'model.test_cfg.mode=whole']
+    assert main(['onnx', str(model), '--classes', *CLASSES, *flags]) == 0
+    stored = onnx.load('model.onnx').graph.initializer
+    rounded = [one.dims for one in stored if one.data_type == onnx.TensorProto.INT8]
+    shapes = [dims for dims in rounded if len(dims) == 2]
+    assert shapes and all(TINY_HEAD['channels'] < inputs <= outputs for inputs, outputs in shapes)
+    assert b'site-packages' not in (tmp_path / 'model.onnx').read_bytes()
+
+    shutil.copy(cbook.get_sample_data('grace_hopper.jpg', asfileobj=False), 'photo.jpg')
+    exec(*examples_in('onnx.md'), results := {})
+    expected = predictor('photo.jpg', CLASSES, refine=False)
+    assert np.abs(results['confidence'] - expected.confidence).mean() < 0.02
     metadata = results['session'].get_modelmeta().custom_metadata_map
     assert json.loads(metadata['classes']) == expected.names
 

@@ -11,6 +11,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('model', help='hyro-siglip2, starter, hyro-b16, or a model file')
     add_class_arguments(parser)
     parser.add_argument('--out', required=True, metavar='FILE', help='the .onnx file to write')
+    parser.add_argument(
+        '--int8', action='store_true', help='smaller and faster; a few labels differ'
+    )
     config_options.add_cfg_options(parser)
     parser.set_defaults(device='cpu', precision=None)
 
@@ -18,5 +21,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     classes, out = checked_classes(args), check_destination(args.out)
     predictor = config_options.open_predictor(args)
-    export_onnx(predictor, out, classes, background=args.background, templates=args.templates)
+    export_onnx(
+        predictor,
+        out,
+        classes,
+        background=args.background,
+        templates=args.templates,
+        int8=args.int8,
+    )
     print(f'Wrote {out}, {out.stat().st_size / 1e6:.1f} MB.')

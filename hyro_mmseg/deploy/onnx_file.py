@@ -16,6 +16,7 @@ from hyro_mmseg.apis.photos import local_path
 from hyro_mmseg.apis.predictor import Predictor
 from hyro_mmseg.checkpoints import ModelFile
 from hyro_mmseg.deploy.graph import LabellingGraph
+from hyro_mmseg.deploy.int8 import layers_to_quantize, quantize
 from hyro_mmseg.errors import InputError, needing_extra
 from hyro_mmseg.geometry import solved_together
 from hyro_mmseg.limits import MAX_ONNX_PROMPTS
@@ -41,10 +42,12 @@ def export_onnx(
     *,
     background: bool = False,
     templates: str | Sequence[str] | None = None,
+    int8: bool = False,
 ) -> Path:
     """Write a graph from ``image``, uint8 RGB ``(H, W, 3)``, to ``labels`` and ``confidence``.
 
     They are the predictor's, before refining. The metadata has ``classes`` and ``palette`` as JSON.
+    With ``int8`` the file is smaller and faster, and a few labels differ.
     """
     path, model = check_destination(out), predictor.model
     if predictor.device.type != 'cpu' or model.protocol.precision != 'float32':
@@ -72,14 +75,18 @@ def export_onnx(
             dynamo=True,
             verbose=False,
         )
-    assert program is not None
+        assert program is not None
+        layers = layers_to_quantize(program.model) if int8 else []
     for node in program.model.graph:
         node.metadata_props.clear()  # stack traces, with this machine's paths
     program.model.metadata_props.update(
         classes=json.dumps(vocabulary.names), palette=json.dumps(vocabulary.palette)
     )
-    with atomic.writing(path) as draft:
-        draft.write_bytes(program.model_proto.SerializeToString())
+    with atomic.writing(path) as draft, _quiet_exporter():
+        if int8:
+            quantize(program.model_proto, layers, draft)
+        else:
+            draft.write_bytes(program.model_proto.SerializeToString())
     return path
 
 

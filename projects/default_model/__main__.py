@@ -11,7 +11,12 @@ from hyro_mmseg.datasets import open_source
 from projects.default_model import scores, speed
 from projects.default_model.emulation import EmulatedProducts
 
-_SCORES = {'edges': scores.edges, 'one-word': scores.one_word, 'mosaic': scores.mosaic}
+_SCORES = {
+    'edges': scores.edges,
+    'int8': scores.int8,
+    'one-word': scores.one_word,
+    'mosaic': scores.mosaic,
+}
 _SPEEDS: dict[str, Callable] = {
     'photo': speed.one_photo,
     'precision': speed.precision,

@@ -1,4 +1,4 @@
-"""Scores that ``hyro test`` does not give: near boundaries, for one word, and on a mosaic."""
+"""Scores that ``hyro test`` does not give: near boundaries, in int8, for one word, on a mosaic."""
 
 from collections.abc import Iterator, Sequence
 
@@ -10,6 +10,7 @@ from hyro_mmseg import IGNORE_INDEX, Predictor
 from hyro_mmseg.datasets.files import read_image
 from hyro_mmseg.datasets.source import Source
 from hyro_mmseg.evaluation.counts import PixelCounts
+from projects.default_model.exported import onnx_labeller
 
 _BOUNDARY = 0.015  # of the photo's longer side
 _FOUND = 0.01  # An absent class counts as found if it covers more of the photo.
@@ -36,6 +37,15 @@ def edges(predictor: Predictor, source: Source, limit: int | None) -> dict[str, 
             at_edges = scores.setdefault(f'{name}, near boundaries', PixelCounts(len(vocabulary)))
             at_edges.add(labels, truth, near)
     return {f'mIoU {name}': counts.miou for name, counts in scores.items()}
+
+
+def int8(predictor: Predictor, source: Source, limit: int | None) -> dict[str, float]:
+    """mIoU of the ONNX file in int8. :func:`edges` gives that of float32, as unrefined."""
+    label, _ = onnx_labeller(predictor, source.vocabulary, int8=True)
+    counts = PixelCounts(len(source.vocabulary))
+    for pixels, truth in _photos(source, limit):
+        counts.add(label(pixels), truth)
+    return {'mIoU': counts.miou}
 
 
 def one_word(predictor: Predictor, source: Source, limit: int | None) -> dict[str, float]:

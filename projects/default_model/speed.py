@@ -15,9 +15,9 @@ from PIL import Image
 from hyro_mmseg import Predictor, label_video, save_predictions
 from hyro_mmseg.apis.benchmark import peak_bytes
 from hyro_mmseg.apis.output_folder import OutputFolder
-from hyro_mmseg.deploy import export_onnx
 from hyro_mmseg.models.segmentors.precision import run_in
 from hyro_mmseg.video.writing import save_video
+from projects.default_model.exported import onnx_labeller
 
 _ROUNDS = 5
 
@@ -84,24 +84,22 @@ def folder(predictor: Predictor) -> dict[str, float]:
 
 def onnx(predictor: Predictor) -> dict[str, float]:
     """Median seconds for 20 classes, unrefined, in each runtime; and how far their labels agree."""
-    import onnxruntime
-
-    vocabulary, agreement = predictor.vocabulary('voc20'), {}
-    with tempfile.TemporaryDirectory() as name:
-        path = export_onnx(predictor, Path(name, 'model.onnx'), vocabulary)
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = torch.get_num_threads()
-        session, size = onnxruntime.InferenceSession(path, options), path.stat().st_size
+    vocabulary, results = predictor.vocabulary('voc20'), {}
     tasks: dict[str, Callable] = {
-        'PyTorch': lambda photo: predictor.predict(photo, vocabulary, refine=False).labels,
-        'onnxruntime': lambda photo: session.run(None, {'image': photo})[0],
+        'PyTorch': lambda photo: predictor.predict(photo, vocabulary, refine=False).labels
     }
+    for name, int8 in (('onnxruntime', False), ('onnxruntime with int8', True)):
+        tasks[name], results[f'MB for {name}'] = onnx_labeller(predictor, vocabulary, int8)
     for width, height in ((200, 150), (1080, 1920), (640, 480)):
         photo = _photo(width, height)
-        ours, theirs = (task(photo) for task in tasks.values())
-        agreement[f'percent equal at {width} x {height}'] = 100 * float((ours == theirs).mean())
+        labels = {name: task(photo) for name, task in tasks.items()}
+        ours = labels.pop('PyTorch')
+        for name, theirs in labels.items():
+            results[f'percent equal at {width} x {height} in {name}'] = (
+                100 * (ours == theirs).mean()
+            )
     timed = {f'seconds in {name}': partial(task, photo) for name, task in tasks.items()}
-    return {**_in_turns(timed), **agreement, 'MB': size / 1e6}
+    return {**_in_turns(timed), **results}
 
 
 def long_video(predictor: Predictor) -> dict[str, float]:

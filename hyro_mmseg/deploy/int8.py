@@ -1,0 +1,43 @@
+"""Storing and multiplying most of the image towers' weights as 8-bit integers."""
+
+from pathlib import Path
+from typing import Any
+
+from hyro_mmseg.errors import InputError
+
+
+def layers_to_quantize(model: Any) -> list[str]:
+    """Name the linear layers of a traced graph that do well in 8 bits, and fold their weights.
+
+    Those are the towers' layers, less any that narrow. The input of an MLP's second layer has a few
+    huge values, beside which the others would round to 0.
+    """
+    from onnxscript import optimizer
+
+    # The exporter leaves a large weight behind a Transpose, where the quantizer would not see it.
+    optimizer.fold_constants(model, should_fold=lambda node: node.op_type == 'Transpose')
+    optimizer.remove_unused_nodes(model)
+    names = []
+    for node in model.graph:
+        if node.op_type != 'MatMul' or '.backbone' not in node.metadata_props.get('namespace', ''):
+            continue
+        weight = node.inputs[1].const_value
+        if weight is not None and len(weight.shape) == 2 and weight.shape[0] <= weight.shape[1]:
+            names.append(node.name)
+    if not names:
+        raise InputError("This model's towers have no linear layer to store in int8.")
+    return names
+
+
+def quantize(proto: Any, layers: list[str], path: Path) -> None:
+    """Write the graph with those layers in int8. Their inputs are scaled anew for each photo."""
+    from onnxruntime.quantization import quantize_dynamic
+
+    quantize_dynamic(
+        proto,
+        path,
+        op_types_to_quantize=['MatMul'],
+        nodes_to_quantize=layers,
+        per_channel=True,
+        reduce_range=True,  # The sums of full 8-bit products overflow on a CPU without VNNI.
+    )
