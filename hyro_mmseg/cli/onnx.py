@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_class_arguments(parser)
     parser.add_argument('--out', required=True, metavar='FILE', help='the .onnx file to write')
     parser.add_argument(
-        '--int8', action='store_true', help='smaller and faster; a few labels differ'
+        '--int8', action='store_true', help='smaller and faster; some labels differ'
     )
     config_options.add_cfg_options(parser)
     parser.set_defaults(device='cpu', precision=None)

@@ -47,7 +47,7 @@ def export_onnx(
     """Write a graph from ``image``, uint8 RGB ``(H, W, 3)``, to ``labels`` and ``confidence``.
 
     They are the predictor's, before refining. The metadata has ``classes`` and ``palette`` as JSON.
-    With ``int8`` the file is smaller and faster, and a few labels differ.
+    With ``int8`` the file is smaller and faster, and a few percent of the labels differ.
     """
     path, model = check_destination(out), predictor.model
     if predictor.device.type != 'cpu' or model.protocol.precision != 'float32':

@@ -40,12 +40,21 @@ def edges(predictor: Predictor, source: Source, limit: int | None) -> dict[str, 
 
 
 def int8(predictor: Predictor, source: Source, limit: int | None) -> dict[str, float]:
-    """mIoU of the ONNX file in int8. :func:`edges` gives that of float32, as unrefined."""
+    """mIoU of the predictor, unrefined, and of its ONNX file in int8; and how far they agree."""
     label, _ = onnx_labeller(predictor, source.vocabulary, int8=True)
-    counts = PixelCounts(len(source.vocabulary))
+    exact, rounded = (PixelCounts(len(source.vocabulary)) for _ in range(2))
+    equal = []
     for pixels, truth in _photos(source, limit):
-        counts.add(label(pixels), truth)
-    return {'mIoU': counts.miou}
+        expected = predictor.predict(pixels, source.vocabulary, refine=False).labels
+        exact.add(expected, truth)
+        rounded.add(labels := label(pixels), truth)
+        equal.append(100 * np.mean(labels == expected))
+    return {
+        'mIoU in float32': exact.miou,
+        'mIoU in int8': rounded.miou,
+        'percent equal, mean': float(np.mean(equal)),
+        'percent equal, worst photo': min(equal),
+    }
 
 
 def one_word(predictor: Predictor, source: Source, limit: int | None) -> dict[str, float]:
