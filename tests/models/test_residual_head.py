@@ -29,10 +29,12 @@ def test_a_checkpoint_of_either_head_keeps_its_logits(kind, scale):
     assert_close(head(features, text), saved(features, text), rtol=0, atol=0)
 
 
-def test_the_saved_scale_counts():
-    head = ResidualCATSegHead(**TINY_HEAD)
-    head.load_state_dict(ResidualCATSegHead(**TINY_HEAD, cost_scale=7).state_dict())
-    assert head.cost_scale == 7
+@pytest.mark.parametrize(('given', 'scale'), [(None, 7), (15, 15), (0, 0)])
+def test_the_saved_scale_counts_unless_one_is_given(given, scale):
+    head = ResidualCATSegHead(**TINY_HEAD, cost_scale=given)
+    saved = ResidualCATSegHead(**TINY_HEAD, cost_scale=7).state_dict()
+    head.load_state_dict(saved)
+    assert head.cost_scale == scale and saved['cost_scale'] == 7
 
 
 def test_the_main_config_exports_a_plain_heads_checkpoint_with_its_results(tmp_path):

@@ -18,8 +18,8 @@ class ResidualCATSegHead(CATSegHead):
     From a random start the decoder must first learn to pass the cost on, and after a short training
     it ranks many classes worse than the cost itself does.
 
-    ``cost_scale`` is 50 by default, and is saved with the weights. A checkpoint of a plain
-    ``CATSegHead`` with the same arguments loads too, and gives the logits that it gave there.
+    Unless ``cost_scale`` is given, it is that of the weights that are loaded, or 50 in a new head.
+    So a checkpoint of a plain ``CATSegHead`` with the same arguments gives the logits that it gave.
     """
 
     optional_keys = ('cost_scale',)
@@ -31,8 +31,11 @@ class ResidualCATSegHead(CATSegHead):
         super().__init__(in_channels, cost_scale=start, **kwargs)
         del self.cost_scale
         self.register_buffer('cost_scale', torch.tensor(start))
-        self._plain_scale = float(cost_scale or 0)
+        self._scale_is_given = cost_scale is not None
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        state_dict.setdefault(f'{prefix}cost_scale', torch.tensor(self._plain_scale))
+        key = f'{prefix}cost_scale'
+        if self._scale_is_given:
+            state_dict[key] = self.get_buffer('cost_scale')
+        state_dict.setdefault(key, torch.tensor(0.0))
         super()._load_from_state_dict(state_dict, prefix, *args)
