@@ -8,6 +8,7 @@ from torch.testing import assert_close
 
 from hyro_mmseg import InputError, PairedBackbone, Predictor, SigLIPBackbone
 from hyro_mmseg.models.backbones.guide import average_similar
+from hyro_mmseg.models.backbones.pretrained import load_tower
 from hyro_mmseg.models.disk_cache import DiskCache
 from hyro_mmseg.models.weights import digest_of
 from tests.helpers import perturb, siglip_of, write_siglip
@@ -159,3 +160,16 @@ def test_weights_are_hashed_once_for_their_files_and_again_after_any_change(tiny
 
     towers = (SigLIPBackbone(write_siglip(tmp_path, seed)) for seed in (0, 1))
     assert len({digest_of(backbone.parameters()) for backbone in towers}) == 2
+
+
+def test_a_seed_gives_the_run_that_hashes_what_it_gives_later_ones(tmp_path):
+    from transformers import BertConfig, BertModel
+
+    sizes = dict(hidden_size=8, intermediate_size=8, num_hidden_layers=1, num_attention_heads=1)
+    BertModel(BertConfig(vocab_size=9, **sizes), add_pooling_layer=False).save_pretrained(tmp_path)
+    drawn = []
+    for _ in range(2):
+        torch.manual_seed(0)
+        load_tower(str(tmp_path), 'text_model')
+        drawn.append(torch.rand(1))
+    assert torch.equal(*drawn)

@@ -36,7 +36,9 @@ def load_tower(name: str, setting: str) -> Any:
     note = _note_of_hashes(folder)
     if not _recall_hashes(model, note) and _write_hashes(model, note):
         del model  # Mapped from the file anew, only the weights that are used take memory.
-        _recall_hashes(model := _load_frozen(name, setting), note)
+        with torch.random.fork_rng(devices=[]):  # Loading may draw, which later runs do once.
+            model = _load_frozen(name, setting)
+        _recall_hashes(model, note)
     return model
 
 
