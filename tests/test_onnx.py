@@ -48,9 +48,12 @@ def test_int8_rounds_the_towers_alone_and_keeps_the_scores_close(model, tmp_path
     flags = ['--int8', '--out', 'model.onnx', '--cfg-options', 'model.test_cfg.mode=whole']
     assert main(['onnx', str(model), '--classes', *CLASSES, *flags]) == 0
     stored = onnx.load('model.onnx').graph.initializer
+    assert not any('in_proj_weight' in one.name for one in stored)
     rounded = [one.dims for one in stored if one.data_type == onnx.TensorProto.INT8]
     shapes = [dims for dims in rounded if len(dims) == 2]
-    assert shapes and all(TINY_HEAD['channels'] < inputs <= outputs for inputs, outputs in shapes)
+    width = shapes[0][0]
+    assert shapes.count([width, width]) >= 8  # q, k, v and their output, in two blocks or more
+    assert all(TINY_HEAD['channels'] < inputs <= outputs for inputs, outputs in shapes)
     assert b'site-packages' not in (tmp_path / 'model.onnx').read_bytes()
 
     shutil.copy(cbook.get_sample_data('grace_hopper.jpg', asfileobj=False), 'photo.jpg')

@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from hyro_mmseg.errors import InputError
 
 
@@ -14,7 +16,8 @@ def layers_to_quantize(model: Any) -> list[str]:
     """
     from onnxscript import optimizer
 
-    # The exporter leaves a large weight behind a Transpose, where the quantizer would not see it.
+    # The exporter leaves a large weight behind other nodes, where the quantizer would not see it.
+    _fold_splits(model.graph)
     optimizer.fold_constants(model, should_fold=lambda node: node.op_type == 'Transpose')
     optimizer.remove_unused_nodes(model)
     names = []
@@ -41,3 +44,17 @@ def quantize(proto: Any, layers: list[str], path: Path) -> None:
         per_channel=True,
         reduce_range=True,  # The sums of full 8-bit products overflow on a CPU without VNNI.
     )
+
+
+def _fold_splits(graph: Any) -> None:
+    """Store fused q, k and v weights apart. The optimizer folds only nodes with one output."""
+    from onnxscript import ir
+
+    for node in graph:
+        if node.op_type != 'Split' or not node.inputs[0].name.endswith('in_proj_weight'):
+            continue
+        parts = np.split(node.inputs[0].const_value.numpy(), 3)
+        for old, part in zip(node.outputs, parts, strict=True):
+            new = ir.val(f'{old.name}_stored', const_value=ir.tensor(part.copy()))
+            graph.register_initializer(new)
+            ir.convenience.replace_all_uses_with(old, new)
