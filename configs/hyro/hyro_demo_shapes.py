@@ -1,4 +1,4 @@
-# The main config in miniature: a tiny CLIP with seeded random weights, on generated pictures.
+# The paper's model in miniature: a tiny CLIP with seeded random weights, on generated pictures.
 _base_ = 'hyro_vit-b16_coco-stuff.py'
 
 model = dict(

@@ -1,4 +1,4 @@
-# HyRo as the paper describes it: S and R act on CLIP's patch and text embeddings.
+# HyRo's transform as the paper describes it: S and R act on CLIP's patch and text embeddings.
 _base_ = [
     '../_base_/models/clip_vit-b16.py',
     '../_base_/datasets/coco-stuff.py',

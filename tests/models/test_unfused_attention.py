@@ -51,6 +51,7 @@ def test_gradients_take_the_fused_kernel():
     assert ours.requires_grad and torch.equal(ours, F.scaled_dot_product_attention(x, x, x))
 
 
+@pytest.mark.skipif(not hasattr(torch.overrides, 'redispatch_function'), reason='an older torch')
 def test_it_reaches_into_torchs_own_layer():
     layer, x = torch.nn.MultiheadAttention(8, 2).bfloat16(), torch.randn(5, 2, 8).bfloat16()
     (usual, fused), (ours, still_fused) = (
