@@ -3,13 +3,11 @@
 import argparse
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 
 from hyro_mmseg import InputError, Predictor
 from hyro_mmseg.cli import config_options, data_options
 from hyro_mmseg.datasets import open_source
 from projects.default_model import scores, speed
-from projects.default_model.emulation import EmulatedProducts
 
 _SCORES = {
     'edges': scores.edges,
@@ -45,14 +43,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument('--split', default='val')
     parser.add_argument('--limit', type=int, metavar='N', help='only the first N photos')
     config_options.add_precision(parser)
-    parser.add_argument('--emulate', action='store_true', help='where the CPU lacks --precision')
     config_options.add_cfg_options(parser)
     data_options.add_data_arguments(parser)
     args = parser.parse_args(argv)
     try:
         predictor = Predictor(args.model, cfg_options=args.cfg_options, precision=args.precision)
-        with EmulatedProducts() if args.emulate else nullcontext():
-            results = _measure(predictor, args)
+        results = _measure(predictor, args)
     except InputError as error:
         print(f'error: {error}', file=sys.stderr)
         return 1

@@ -2,7 +2,6 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import torch
 from mmseg.registry import MODELS
 from PIL import Image
 
@@ -11,7 +10,6 @@ from hyro_mmseg.cli.config_options import read_config
 from hyro_mmseg.datasets import open_source
 from projects.default_model import scores
 from projects.default_model.__main__ import main
-from projects.default_model.emulation import EmulatedProducts
 from tests.helpers import ROOT, siglip_of
 from tests.processes import write_own_data
 
@@ -49,19 +47,6 @@ def test_the_command_prints_its_scores(tiny_default, tmp_path, capsys, measure, 
     assert main([measure, '--model', str(tiny_default), '--limit', '2', *flags]) == 0
     values = [float(line.split(': ')[1]) for line in capsys.readouterr().out.splitlines()]
     assert len(values) == lines and all(0 <= value <= 100 for value in values)
-
-
-def test_emulated_products_round_as_real_ones_do():
-    x, layer = torch.randn(5, 64), torch.nn.Linear(64, 8)
-    with torch.inference_mode(), torch.autocast('cpu', torch.bfloat16):
-        real = layer(x)
-        with EmulatedProducts():
-            emulated = layer(x)
-    torch.testing.assert_close(emulated, real)
-    x, out = torch.randn(1, 4, 4).bfloat16(), torch.zeros(1, 4, 4).bfloat16()
-    with EmulatedProducts():
-        torch.bmm(x, x, out=out)
-    torch.testing.assert_close(out, x @ x)
 
 
 @pytest.mark.parametrize('language', ['korean', 'spanish'])
