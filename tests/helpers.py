@@ -108,10 +108,14 @@ def tiny_config(name=MAIN, towers=None):
     return config
 
 
-def tiny_model(name=MAIN, **changes):
-    config = tiny_config(name)
+def tiny_model(name=MAIN, towers=None, **changes):
+    """The model of a tiny config, in which the taps and the whole decoder reach the logits."""
+    config = tiny_config(name, towers)
     config.merge_from_dict({'model': changes})
-    return MODELS.build(config.model)
+    model = MODELS.build(config.model)
+    if config.model.decode_head.type == 'ResidualCATSegHead':
+        model.decode_head.to_logits.reset_parameters()  # It starts at 0, and hides them.
+    return model
 
 
 def tiny_run(folder, data_root, name=MAIN, towers=None, **options):

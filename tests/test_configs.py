@@ -9,12 +9,12 @@ from mmseg.registry import MODELS
 
 from hyro_mmseg.cli import main
 from hyro_mmseg.compat.checkpoint_loading import load_from_local
-from tests.helpers import CONFIG_NAMES, load_config, tiny_config, tiny_run
+from tests.helpers import CONFIG_NAMES, load_config, tiny_model, tiny_run
 
 
 @pytest.mark.parametrize('name', CONFIG_NAMES)
 def test_it_trains_what_it_should_and_scores(name, tmp_path, data_root, towers):
-    start = MODELS.build(tiny_config(name, towers).model)
+    start = tiny_model(name, towers)
     torch.save(start.state_dict(), tmp_path / 'start.pth')
     config = tiny_run(tmp_path, data_root, name, towers)
     assert main(['train', config, '--cfg-options', f'load_from={tmp_path / "start.pth"}']) == 0

@@ -20,6 +20,17 @@ def test_it_starts_as_the_cosine_head(given, scale):
     assert_close(ResidualCATSegHead(**TINY_HEAD, cost_scale=given)(features, text), start)
 
 
+def test_gradients_reach_the_whole_decoder_from_the_second_step():
+    head, (features, text) = ResidualCATSegHead(**TINY_HEAD), inputs()
+    optimizer = torch.optim.AdamW(head.parameters(), lr=2e-4)
+    for _ in range(2):
+        optimizer.zero_grad()
+        head(features, text).square().mean().backward()
+        optimizer.step()
+    idle = [name for name, parameter in head.named_parameters() if not parameter.grad.any()]
+    assert [name for name in idle if not name.endswith('.k.bias')] == []  # Softmax ignores those.
+
+
 @pytest.mark.parametrize('scale', [None, 20])
 @pytest.mark.parametrize('kind', [CATSegHead, ResidualCATSegHead])
 def test_a_checkpoint_of_either_head_keeps_its_logits(kind, scale):
