@@ -4,12 +4,15 @@ import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 from mmengine.logging import MMLogger
 from mmengine.runner import Runner
+from mmengine.utils import ManagerMixin
+from mmengine.visualization import Visualizer
 
 from hyro_mmseg.engine.loading import load_weights, read_checkpoint
 from hyro_mmseg.engine.runner_state import model_of
@@ -39,6 +42,16 @@ def _is_for_the_terminal(record: logging.LogRecord) -> bool:
     return not str(record.msg).startswith(_DETAILS)
 
 
+def _unused_name(name: str, kind: type[ManagerMixin]) -> str:
+    """The name, numbered if an earlier run of this process has taken it.
+
+    For a name that is taken, MMEngine returns the earlier run's logger, message hub or visualiser,
+    which holds that run's losses and writes into that run's folder.
+    """
+    candidates = (f'{name}_{number}' if number > 1 else name for number in count(1))
+    return next(free for free in candidates if not kind.check_instance_created(free))
+
+
 def _building(part: str, method: str) -> Callable:
     def build(self: 'CommandRunner', *args: Any, **kwargs: Any) -> Any:
         with as_config_error(part):
@@ -60,12 +73,19 @@ class CommandRunner(Runner):
 
     def build_logger(self, *args: Any, **kwargs: Any) -> MMLogger:
         """The environment, the config and the list of hooks go to the log file alone."""
+        # Runs that start in the same second get the same name, for the message hub too.
+        self._experiment_name = _unused_name(self.experiment_name, MMLogger)
         logger = super().build_logger(*args, **kwargs)
         for handler in logger.handlers:
             if not isinstance(handler, logging.FileHandler):
                 handler.addFilter(_is_for_the_terminal)
         logger.info(f'The full config and log are in {logger.log_file}')
         return logger
+
+    def build_visualizer(self, visualizer: Any = None) -> Visualizer:
+        if isinstance(visualizer, dict) and 'name' in visualizer:
+            visualizer['name'] = _unused_name(visualizer['name'], Visualizer)
+        return super().build_visualizer(visualizer)
 
     def setup_env(self, env_cfg: dict) -> None:
         variable, program = _LAUNCHERS.get(self.launcher, (None, None))

@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+import time
 from pathlib import Path
 from unittest import mock
 
@@ -82,6 +83,22 @@ def test_resuming_with_more_steps_stretches_the_schedule(trained, tmp_path):
     rates, _ = history.data
     expected = rates[0] * (1 + np.cos(np.pi * np.arange(12, 16) / 16)) / 2
     np.testing.assert_allclose(rates[12:], expected)
+
+
+def test_runs_that_start_in_the_same_second_keep_their_records_apart(
+    tmp_path, data_root, monkeypatch
+):
+    monkeypatch.setattr('mmengine.runner.runner.time', mock.Mock(wraps=time, time=lambda: 1e9))
+    config = tiny_run(tmp_path, data_root, **{'train_cfg.max_iters': 2})
+    folders = [tmp_path / 'first', tmp_path / 'second']
+    for work in folders:
+        assert main(['train', config, '--work-dir', str(work)]) == 0
+    for work in folders:
+        assert log_of(work).count('Iter(train)') == 2
+        (scalars,) = work.glob('*/vis_data/scalars.json')
+        assert scalars.read_text().count('"loss"') == 2
+        history = load_from_local(work / 'iter_2.pth')['message_hub']['log_scalars']['train/loss']
+        assert len(history.data[0]) == 2
 
 
 def test_several_benchmarks_with_pictures(trained, tmp_path):
