@@ -1,5 +1,6 @@
 import os
 import tempfile
+from unittest import mock
 
 os.environ['HF_HUB_OFFLINE'] = '1'  # Nothing here may need the network.
 os.environ['HF_ASSETS_CACHE'] = (_assets := tempfile.TemporaryDirectory()).name  # the text cache
@@ -7,6 +8,7 @@ os.environ['HF_ASSETS_CACHE'] = (_assets := tempfile.TemporaryDirectory()).name 
 import pytest
 import torch
 from mmengine.config import Config
+from mmengine.logging import MessageHub, MMLogger
 from mmengine.registry import init_default_scope
 
 import hyro_mmseg  # noqa: F401
@@ -23,6 +25,19 @@ init_default_scope('mmseg')
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def _own_loggers():
+    """MMEngine would hand on an earlier test's logger, whose captured stream is closed."""
+    with (
+        mock.patch.dict(MMLogger._instance_dict, clear=True) as loggers,
+        mock.patch.dict(MessageHub._instance_dict, clear=True),
+    ):
+        yield
+        for logger in loggers.values():
+            for handler in logger.handlers:
+                handler.close()
 
 
 @pytest.fixture(scope='session')
