@@ -51,6 +51,18 @@ def test_chunks_change_neither_logits_nor_gradients(training, changes):
     assert_close(*results)
 
 
+@pytest.mark.parametrize(
+    ('chunk_size', 'reduced', 'expected'),
+    [(None, False, [4] * 5), (None, True, [16, 4]), (10, True, [10, 10])],
+)
+def test_the_default_chunk_is_larger_in_reduced_precision(chunk_size, reduced, expected):
+    head, sizes = build(chunk_size=chunk_size).eval(), []
+    head.embed.register_forward_pre_hook(lambda _, args: sizes.append(len(args[0])))
+    with torch.no_grad(), torch.autocast('cpu', torch.bfloat16, enabled=reduced):
+        head(*inputs(1, 20))
+    assert sizes == expected
+
+
 @pytest.mark.parametrize('classes', [1, 2, 255, 256, 257, 847])
 def test_any_number_of_classes_runs_and_every_parameter_gets_a_gradient(classes):
     head = build()

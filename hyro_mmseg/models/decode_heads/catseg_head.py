@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from mmseg.registry import MODELS
 from torch import Tensor, nn
@@ -21,7 +22,7 @@ from hyro_mmseg.models.decode_heads.upsampling import UpsamplingStage
 DROPPED_LOGIT = -100.0
 """The logit of a class that is not among a view's ``max_classes`` best."""
 
-_CPU_CHUNK, _ACCELERATOR_CHUNK = 4, 256
+_CPU_CHUNK, _CPU_CHUNK_IN_16_BITS, _ACCELERATOR_CHUNK = 4, 16, 256
 
 
 @MODELS.register_module()
@@ -43,7 +44,8 @@ class CATSegHead(OpenVocabHead):
         group_size: Channels in a group of the upsampling norms.
         cost_scale: If set, the head starts as ``CosineHead(logit_scale=cost_scale)``, and learns
             what to add to that.
-        chunk_size: Classes worked on at once; by default 4 on a CPU and 256 elsewhere.
+        chunk_size: Classes worked on at once; by default 4 on a CPU, or 16 in reduced precision,
+            and 256 elsewhere.
         with_cp: Save memory in training by running each chunk again in the backward pass.
         loss_decode: Config of the loss; by default ``SoftmaxLoss``.
     """
@@ -142,8 +144,8 @@ class CATSegHead(OpenVocabHead):
         self, cost: Tensor, text_guidance: Tensor, image_guidance: Tensor, stages: list[tuple]
     ) -> Tensor:
         """One view's logits from its cost ``(N, h, w)``, and each stage's kernel and guidance."""
-        default = _CPU_CHUNK if cost.device.type == 'cpu' else _ACCELERATOR_CHUNK
-        chunks = Chunks(self.chunk_size or default, self.with_cp, overwrite=True)
+        size = self.chunk_size or _default_chunk_size(image_guidance)
+        chunks = Chunks(size, self.with_cp, overwrite=True)
         x = chunks.map(self._embed, cost)
         for layer in self.layers:
             x = layer(x, image_guidance, text_guidance, chunks)
@@ -161,6 +163,13 @@ class CATSegHead(OpenVocabHead):
         for stage, (kernel, added) in zip(self.stages, stages, strict=True):
             x = stage(x, kernel, added)
         return _convolve_to_one(x, self.to_logits)
+
+
+def _default_chunk_size(features: Tensor) -> int:
+    """The chunk size for the device and the type that the head computes ``features`` in."""
+    if features.device.type != 'cpu':
+        return _ACCELERATOR_CHUNK
+    return _CPU_CHUNK_IN_16_BITS if torch.finfo(features.dtype).bits == 16 else _CPU_CHUNK
 
 
 def _convolve_to_one(x: Tensor, conv: Any) -> Tensor:
