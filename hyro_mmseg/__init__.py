@@ -4,7 +4,7 @@ Import this package before ``mmseg.models`` or ``mmseg.apis``: without compiled 
 only once :mod:`hyro_mmseg.compat` has run.
 """
 
-from hyro_mmseg import compat
+from hyro_mmseg import _aliases, compat  # noqa: F401
 
 # isort: split
 from hyro_mmseg import apis, checkpoints, datasets, engine, evaluation, models

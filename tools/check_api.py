@@ -1,9 +1,12 @@
-"""Fail if a program written against a released commit could break: ``check_api.py COMMIT``."""
+"""Fail if a program that was written against a released commit could break."""
 
 import sys
 
 import griffe
 
+from hyro_mmseg._aliases.table import MODULES, NAMES
+
+_RELEASED = ('7165da2', '6d6df54')
 _NOW_AN_ALIAS = griffe.BreakageKind.OBJECT_CHANGED_KIND
 # Each is meant, and breaks no program.
 _ACCEPTED = {
@@ -16,19 +19,34 @@ _ACCEPTED = {
 }
 
 
-def main(released: str) -> int:
-    old, new = griffe.load_git('hyro_mmseg', ref=released), griffe.load('hyro_mmseg')
+def _load_with_old_paths() -> griffe.Object | griffe.Alias:
+    """Load today's package, and add the aliases that it makes at run time."""
+    package = griffe.load('hyro_mmseg', search_paths=['.'])
+    names = {}
+    for old, new in MODULES.items():
+        package.set_member(old, griffe.Module(old.rpartition('.')[2]))
+        names.update({f'{old}.{name}': f'{new}.{name}' for name in package[new].members})
+    for old, new in {**names, **NAMES}.items():
+        package.set_member(old, griffe.Alias(old.rpartition('.')[2], f'hyro_mmseg.{new}'))
+    return package
+
+
+def main(*commits: str) -> int:
+    """Compare with the given commits, or with every released one, and return the exit status."""
+    today = _load_with_old_paths()
     breakages = [
-        breakage
-        for breakage in griffe.find_breaking_changes(old, new)
+        f'{commit}: {breakage.explain()}'
+        for commit in commits or _RELEASED
+        for breakage in griffe.find_breaking_changes(
+            griffe.load_git('hyro_mmseg', ref=commit), today
+        )
         # griffe compares the source text of an attribute's value, so any rewording would count.
         if breakage.kind is not griffe.BreakageKind.ATTRIBUTE_CHANGED_VALUE
         and (breakage.obj.path, breakage.kind) not in _ACCEPTED
     ]
-    for breakage in breakages:
-        print(breakage.explain())
+    print(*breakages or ['No released name or argument has changed.'], sep='\n')
     return int(bool(breakages))
 
 
 if __name__ == '__main__':
-    sys.exit(main(sys.argv[1]))
+    sys.exit(main(*sys.argv[1:]))

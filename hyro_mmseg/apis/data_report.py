@@ -8,8 +8,8 @@ from PIL import Image, ImageDraw, ImageOps
 from prettytable import PrettyTable
 from tqdm import tqdm
 
-from hyro_mmseg.apis.drawing import draw_overlay
-from hyro_mmseg.apis.fonts import font_of
+from hyro_mmseg._drawing import draw_overlay
+from hyro_mmseg._fonts import font_of
 from hyro_mmseg.datasets.source import Pair, Source, spread
 from hyro_mmseg.datasets.transforms import load_pair
 from hyro_mmseg.errors import InputError, first_few

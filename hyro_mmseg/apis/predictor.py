@@ -13,13 +13,14 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
+from hyro_mmseg._photos import Photo, local_path, to_pixels
+from hyro_mmseg._prediction import Prediction
+from hyro_mmseg._prefetch import attempt, read_ahead
 from hyro_mmseg.apis.background import background_words
 from hyro_mmseg.apis.classes import Classes, to_vocabulary, with_background
 from hyro_mmseg.apis.familiarity import Familiarity
 from hyro_mmseg.apis.loading import open_model
-from hyro_mmseg.apis.overlap import attempt, read_ahead
-from hyro_mmseg.apis.photos import Photo, local_path, photos_in, to_pixels
-from hyro_mmseg.apis.prediction import Prediction
+from hyro_mmseg.apis.photos import photos_in
 from hyro_mmseg.apis.preparing import ImagePreparer
 from hyro_mmseg.errors import InputError, as_config_error, first_few
 from hyro_mmseg.limits import check_share

@@ -11,8 +11,8 @@ from mmseg.registry import HOOKS
 from mmseg.structures import SegDataSample
 
 from hyro_mmseg import atomic
-from hyro_mmseg.apis.prediction import Prediction
-from hyro_mmseg.datasets.files import read_image, save_labels
+from hyro_mmseg._photos import read_image
+from hyro_mmseg._prediction import Prediction, save_labels
 from hyro_mmseg.engine.dataset_classes import vocabulary_of
 
 

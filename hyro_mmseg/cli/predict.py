@@ -4,10 +4,11 @@ import argparse
 import importlib.util
 from pathlib import Path
 
+from hyro_mmseg._drawing import OPACITY
+from hyro_mmseg._photos import local_path
 from hyro_mmseg.apis.classes import names_a_list, to_vocabulary
-from hyro_mmseg.apis.drawing import OPACITY
 from hyro_mmseg.apis.output_folder import OutputFolder
-from hyro_mmseg.apis.photos import local_path, photos_in
+from hyro_mmseg.apis.photos import photos_in
 from hyro_mmseg.checkpoints import ModelFile, find_model
 from hyro_mmseg.cli import config_options
 from hyro_mmseg.cli.labelling_inputs import label_photos, label_video_file, say

@@ -1,21 +1,15 @@
-"""Reading photos and label files."""
+"""Reading label files."""
 
 import re
-import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from pi_heif import register_heif_opener
-from PIL import Image, ImageOps, PngImagePlugin
+from PIL import Image
 
-from hyro_mmseg.datasets.pixels import as_displayed
+from hyro_mmseg._photos import open_picture
 from hyro_mmseg.errors import InputError, reason
-from hyro_mmseg.limits import MAX_PIXELS, check_image_size
-
-register_heif_opener()
+from hyro_mmseg.limits import check_image_size
 
 
 class Mask(NamedTuple):
@@ -32,76 +26,14 @@ class Mask(NamedTuple):
     palette_greys: np.ndarray | None = None
 
 
-def name_of(file: object) -> object:
-    """What to call a path, a file object or a PIL image in a message."""
-    if isinstance(file, str | Path):
-        return file
-    return getattr(file, 'filename', None) or getattr(file, 'name', None) or 'The picture'
-
-
-@contextmanager
-def _decoding(source: object) -> Iterator[None]:
-    """Name the source in whatever Pillow raises. Each of its decoders has errors of its own."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter('ignore', Image.DecompressionBombWarning)  # Our limit applies.
-            yield
-    except InputError:
-        raise
-    except Image.DecompressionBombError as error:
-        raise InputError(
-            f'{source} has more pixels than the limit of {MAX_PIXELS:,}. '
-            'Shrink it, or cut it into tiles.'
-        ) from error
-    except Exception as error:
-        raise InputError(
-            f'{source} cannot be read as a picture: {reason(error)}. Replace or remove it.'
-        ) from error
-
-
-@contextmanager
-def _opened(file: str | Path | IO[bytes], upright: bool = True) -> Iterator[Image.Image]:
-    """Open a picture, and turn it by its EXIF orientation if ``upright``."""
-    path = name_of(file)
-    with _decoding(path), Image.open(file) as picture:
-        if picture.format == 'EPS':  # Pillow would hand it to Ghostscript.
-            raise InputError(f'{path} is PostScript, which is a program. Save it as PNG.')
-        check_image_size(*picture.size, path)
-        if upright:
-            ImageOps.exif_transpose(picture, in_place=True)
-        yield picture
-
-
 def _rgb(picture: Image.Image) -> np.ndarray:
     # Going straight to RGB warns of a palette with transparency.
     return np.array((picture.convert('RGBA') if picture.mode == 'P' else picture).convert('RGB'))
 
 
-def read_image(path: str | Path | IO[bytes], upright: bool = True) -> np.ndarray:
-    """Read a photo in any mode as RGB uint8 ``(H, W, 3)``, as a viewer would show it."""
-    with _opened(path, upright) as picture:
-        if picture.format != 'MPO' and getattr(picture, 'is_animated', False):
-            warnings.warn(f'{name_of(path)} has several frames; the first is used.', stacklevel=2)
-        return as_displayed(picture, name_of(path))
-
-
-def rgb_of(picture: Image.Image) -> np.ndarray:
-    """``read_image`` for a picture that is already open, which is left as it is."""
-    source = name_of(picture)
-    check_image_size(*picture.size, source)
-    with _decoding(source):
-        return as_displayed(ImageOps.exif_transpose(picture), source)
-
-
-def upright_size(path: Path) -> tuple[int, int]:
-    """A photo's height and width, once it is turned by its EXIF orientation."""
-    with _opened(path) as picture:
-        return picture.height, picture.width
-
-
 def read_mask(path: str | Path) -> Mask:
     """A label map that was saved as a picture, in any mode."""
-    with _opened(path) as picture:
+    with open_picture(path) as picture:
         if picture.format == 'JPEG':
             raise InputError(f'{path} is a JPEG, which blurs ids. Save masks as PNG.')
         if _is_lossy(picture, Path(path)):
@@ -141,7 +73,7 @@ def _greys(rgb: np.ndarray) -> np.ndarray | None:
 
 def read_ade_mask(path: str | Path) -> Mask:
     """A ``_seg.png`` of the full ADE20K, which spreads a class id over red and green."""
-    with _opened(path, upright=False) as picture:
+    with open_picture(path, upright=False) as picture:
         rgb = _rgb(picture).astype(np.uint16)
     return Mask(rgb[..., 0] // 10 * 256 + rgb[..., 1])
 
@@ -165,14 +97,3 @@ def _ids(values: np.ndarray, path: str | Path) -> np.ndarray:
     if ((ids := values.astype(np.uint16, order='C')) != values).any():
         raise InputError(f'{path} holds values that are not whole numbers from 0 to 65535.')
     return ids
-
-
-def save_labels(
-    labels: np.ndarray, num_classes: int, path: Path, notes: Mapping[str, str] | None = None
-) -> None:
-    """Write class indices as a grey PNG: of 8 bits if they stay below 255, else of 16."""
-    info = PngImagePlugin.PngInfo()
-    for key, text in (notes or {}).items():
-        info.add_text(key, text)
-    ids = labels.astype(np.uint8 if num_classes <= 255 else np.uint16)
-    Image.fromarray(ids).save(path, pnginfo=info)

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from hyro_mmseg.datasets.files import Mask, read_image
+from hyro_mmseg._photos import read_image
+from hyro_mmseg.datasets.files import Mask
 from hyro_mmseg.errors import InputError, reason
 from hyro_mmseg.formats.coco import segment_ids
 

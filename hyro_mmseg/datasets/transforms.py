@@ -13,7 +13,7 @@ from mmseg.datasets.transforms import LoadAnnotations, PackSegInputs
 from mmseg.registry import TRANSFORMS
 from PIL import Image
 
-from hyro_mmseg.datasets.files import read_image
+from hyro_mmseg._photos import read_image
 from hyro_mmseg.datasets.source import Pair, Source
 from hyro_mmseg.errors import InputError
 from hyro_mmseg.limits import check_image_size

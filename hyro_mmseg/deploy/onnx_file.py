@@ -11,8 +11,8 @@ from pathlib import Path
 import torch
 
 from hyro_mmseg import atomic
+from hyro_mmseg._photos import local_path
 from hyro_mmseg.apis.classes import Classes
-from hyro_mmseg.apis.photos import local_path
 from hyro_mmseg.apis.predictor import Predictor
 from hyro_mmseg.checkpoints import ModelFile
 from hyro_mmseg.deploy.graph import LabellingGraph

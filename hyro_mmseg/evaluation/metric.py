@@ -9,8 +9,8 @@ from mmengine.evaluator import BaseMetric
 from mmseg.registry import METRICS
 
 from hyro_mmseg import atomic
+from hyro_mmseg._prediction import save_labels
 from hyro_mmseg.compat.ignore_index import IGNORE_KEY
-from hyro_mmseg.datasets.files import save_labels
 from hyro_mmseg.errors import InputError
 from hyro_mmseg.vocabulary import IGNORE_INDEX
 

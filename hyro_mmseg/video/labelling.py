@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 import torch.nn.functional as F
 
+from hyro_mmseg._prediction import Prediction
 from hyro_mmseg.apis.classes import Classes
-from hyro_mmseg.apis.prediction import Prediction
 from hyro_mmseg.apis.predictor import EncodedPhoto, Predictor
 from hyro_mmseg.errors import InputError
 from hyro_mmseg.models.segmentors.edges import refine_edges

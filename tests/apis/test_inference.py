@@ -10,7 +10,7 @@ from PIL import Image
 from torch.testing import assert_close
 
 from hyro_mmseg import InputError, Predictor, Vocabulary
-from hyro_mmseg.apis import drawing
+from hyro_mmseg import _drawing as drawing
 from hyro_mmseg.apis.background import background_words
 from hyro_mmseg.models.segmentors.edges import refine_edges
 from hyro_mmseg.models.segmentors.inference import label_photo

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from hyro_mmseg import Vocabulary
+from hyro_mmseg._fonts import legible
 from hyro_mmseg.apis import draw_overlay, save_labels
-from hyro_mmseg.apis.fonts import legible
 from tests.helpers import read_ids
 
 

@@ -6,8 +6,9 @@ from mmengine.dataset import Compose
 from PIL import Image
 
 from hyro_mmseg import IGNORE_INDEX, InputError
+from hyro_mmseg._photos import read_image
 from hyro_mmseg.datasets import FixedAugmentations, LoadImage, LoadLabels, ResizeShortSide
-from hyro_mmseg.datasets.files import read_image, read_mask
+from hyro_mmseg.datasets.files import read_mask
 from hyro_mmseg.datasets.labels import LabelCoding, numbered
 from tests.helpers import MAIN, load_config
 

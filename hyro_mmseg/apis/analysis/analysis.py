@@ -10,10 +10,10 @@ import torch.nn.functional as F
 from matplotlib.figure import Figure
 from torch import Tensor
 
+from hyro_mmseg._photos import Photo, to_pixels
 from hyro_mmseg.apis.analysis import plots, switches
 from hyro_mmseg.apis.analysis.attention import attention_maps
 from hyro_mmseg.apis.analysis.radii import AFTER_ROTATION, AFTER_SCALING, BEFORE, Radii
-from hyro_mmseg.apis.photos import Photo, to_pixels
 from hyro_mmseg.apis.preparing import ImagePreparer
 from hyro_mmseg.models import OpenVocabSegmentor
 from hyro_mmseg.models.decode_heads.base import cost_volume

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw
 
-from hyro_mmseg.apis.fonts import legible
+from hyro_mmseg._fonts import legible
 from hyro_mmseg.limits import check_share
 from hyro_mmseg.vocabulary import Vocabulary
 

@@ -2,20 +2,21 @@
 
 import io
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from hyro_mmseg import atomic
-from hyro_mmseg.apis.drawing import OPACITY, count_pixels, draw_overlay
-from hyro_mmseg.apis.photos import LABELS_SUFFIX, OVERLAY_SUFFIX, local_path
-from hyro_mmseg.datasets.files import save_labels
+from hyro_mmseg._drawing import OPACITY, count_pixels, draw_overlay
+from hyro_mmseg._photos import local_path
 from hyro_mmseg.errors import InputError, first_few
 from hyro_mmseg.vocabulary import Vocabulary
 
+LABELS_SUFFIX, OVERLAY_SUFFIX = '.labels.png', '.overlay.png'
 _NOTEBOOK_SIZE = (1200, 900)
 
 
@@ -69,7 +70,7 @@ class Prediction:
         return np.array([own == name for own in self.names])[self.labels]
 
     def cutout(self, name: str) -> Image.Image:
-        """The photo in RGBA, clear and blank wherever the class of that name is not."""
+        """Cut out the class of that name as RGBA. All other pixels are transparent and black."""
         mask = self.mask(name)[..., None]
         return Image.fromarray(np.dstack([self.image * mask, mask * np.uint8(255)]))
 
@@ -97,3 +98,14 @@ class Prediction:
         overlay.thumbnail(_NOTEBOOK_SIZE)
         overlay.save(buffer := io.BytesIO(), 'PNG')
         return buffer.getvalue()
+
+
+def save_labels(
+    labels: np.ndarray, num_classes: int, path: Path, notes: Mapping[str, str] | None = None
+) -> None:
+    """Write class indices as a grey PNG: of 8 bits if they stay below 255, else of 16."""
+    info = PngImagePlugin.PngInfo()
+    for key, text in (notes or {}).items():
+        info.add_text(key, text)
+    ids = labels.astype(np.uint8 if num_classes <= 255 else np.uint16)
+    Image.fromarray(ids).save(path, pnginfo=info)
