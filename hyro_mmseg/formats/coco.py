@@ -1,23 +1,20 @@
 """COCO JSON: polygons, run-length masks and panoptic segments. Roboflow exports it too."""
 
 import json
+from collections.abc import Sequence
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from PIL import Image
 from pycocotools import mask as coco_mask
 
-from hyro_mmseg import atomic
+from hyro_mmseg._prediction import Prediction
 from hyro_mmseg.formats import shapes
 from hyro_mmseg.formats.export import Entry, Export, Shape, Size, reading, tidy
-from hyro_mmseg.formats.writer import MAKER, Writer, regions_of
+from hyro_mmseg.formats.writer import MAKER, Files, Listed, Writer, regions_of
 from hyro_mmseg.limits import check_image_size
-from hyro_mmseg.vocabulary import Vocabulary
-
-if TYPE_CHECKING:
-    from hyro_mmseg.apis.prediction import Prediction
 
 PANOPTIC = 'COCO panoptic'
 
@@ -28,20 +25,13 @@ class CocoWriter(Writer):
     output = 'annotations.json'
     names_photos = True
 
-    def __init__(self, folder: Path, vocabulary: Vocabulary) -> None:
-        super().__init__(folder, vocabulary)
-        self._images: list[dict] = []
-        self._annotations: list[dict] = []
-
-    def add(self, prediction: 'Prediction', stem: str, photo: str) -> None:
-        number, (height, width) = len(self._images) + 1, prediction.labels.shape
-        self._images.append({'id': number, 'file_name': photo, 'height': height, 'width': width})
+    def describe(self, prediction: Prediction) -> dict:
+        height, width = prediction.labels.shape
+        annotations = []
         for region in regions_of(prediction):
             rle = coco_mask.encode(np.asfortranarray(region.mask, np.uint8))
-            self._annotations.append(
+            annotations.append(
                 {
-                    'id': len(self._annotations) + 1,
-                    'image_id': number,
                     'category_id': region.id + 1,
                     'segmentation': {'size': [height, width], 'counts': rle['counts'].decode()},
                     'bbox': coco_mask.toBbox(rle).tolist(),
@@ -50,17 +40,24 @@ class CocoWriter(Writer):
                     'score': region.score,
                 }
             )
+        return {'size': {'height': height, 'width': width}, 'annotations': annotations}
 
-    def close(self) -> None:
+    def write_listing(self, photos: Sequence[Listed], files: Files) -> None:
+        images: list[dict] = []
+        annotations: list[dict] = []
+        for number, photo in enumerate(photos, 1):
+            images.append({'id': number, 'file_name': photo.name, **photo.data['size']})
+            for annotation in photo.data['annotations']:
+                annotations.append({'id': len(annotations) + 1, 'image_id': number, **annotation})
         names = enumerate(self.vocabulary.names, 1)
         data = {
             'info': {'description': f'Model-labelled by {MAKER}'},
             'licenses': [],
             'categories': [{'id': id_, 'name': name, 'supercategory': ''} for id_, name in names],
-            'images': self._images,
-            'annotations': self._annotations,
+            'images': images,
+            'annotations': annotations,
         }
-        atomic.write_text(self.path, json.dumps(data))
+        files.write_text(self.path, json.dumps(data))
 
 
 def read(path: Path, data: Any) -> Export | None:

@@ -1,33 +1,39 @@
 """CVAT's own format, "CVAT for images 1.1"."""
 
 import json
+import warnings
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 import cv2
 import numpy as np
 from PIL import Image
 
-from hyro_mmseg import atomic
-from hyro_mmseg.errors import InputError
+from hyro_mmseg._prediction import Prediction
+from hyro_mmseg.errors import InputError, first_few
 from hyro_mmseg.formats import shapes
 from hyro_mmseg.formats.export import Entry, Export, Shape, Size, read_xml, reading, tidy
-from hyro_mmseg.formats.writer import MAKER, Writer, check_xml_text, hex_colours, regions_of
+from hyro_mmseg.formats.writer import (
+    MAKER,
+    Files,
+    Listed,
+    Writer,
+    check_xml_text,
+    hex_colours,
+    regions_of,
+)
 from hyro_mmseg.limits import check_image_size
 from hyro_mmseg.vocabulary import Vocabulary
-
-if TYPE_CHECKING:
-    from hyro_mmseg.apis.prediction import Prediction
 
 
 class CvatWriter(Writer):
     """``cvat.zip``, with the photos, and ``cvat-labels.json`` to make a task's labels from."""
 
     output = 'cvat.zip'
+    companions = ('cvat-labels.json',)
     names_photos = True
 
     def __init__(self, folder: Path, vocabulary: Vocabulary) -> None:
@@ -37,50 +43,70 @@ class CvatWriter(Writer):
             {'name': name, 'color': colour, 'type': 'any', 'attributes': []}
             for name, colour in zip(vocabulary.names, hex_colours(vocabulary), strict=True)
         ]
-        self._images: list[Element] = []
-        self._photos: dict[str, Path | np.ndarray] = {}
 
-    def add(self, prediction: 'Prediction', stem: str, photo: str) -> None:
-        check_xml_text(photo)
-        height, width = prediction.labels.shape
-        image = _element('image', id=len(self._images), name=photo, width=width, height=height)
+    def write_photo(self, prediction: Prediction, stem: str, files: Files) -> None:
+        check_xml_text(stem)  # One such photo is refused, rather than the whole archive.
+
+    def describe(self, prediction: Prediction) -> dict:
+        masks = []
         for region in regions_of(prediction):
             left, top, width, height = cv2.boundingRect(region.mask.astype(np.uint8))
             runs = shapes.runs_of(region.mask[top : top + height, left : left + width])
             box = {'left': left, 'top': top, 'width': width, 'height': height}
-            usual = {'source': 'auto', 'occluded': 0, 'z_order': 0}
-            rle = ', '.join(map(str, runs))
-            image.append(_element('mask', label=region.name, rle=rle, **box, **usual))
-        self._images.append(image)
-        saved = self.path.parent / photo  # a frame of a video
-        self._photos[photo] = prediction.path or (saved if saved.is_file() else prediction.image)
+            masks.append({'label': region.name, 'rle': ', '.join(map(str, runs)), **box})
+        height, width = prediction.labels.shape
+        return {'size': {'width': width, 'height': height}, 'masks': masks}
 
-    def close(self) -> None:
+    def write_listing(self, photos: Sequence[Listed], files: Files) -> None:
+        with (
+            files.writing(self.path) as draft,
+            zipfile.ZipFile(draft, 'w', zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive,
+        ):
+            archive.comment = self.signature
+            archive.writestr('annotations.xml', self._annotations(photos))
+            for photo in photos:
+                if isinstance(photo.source, Path):
+                    archive.write(photo.source, f'images/{photo.name}', zipfile.ZIP_STORED)
+                elif photo.source is not None:
+                    with archive.open(f'images/{photo.name}', 'w') as file:
+                        Image.fromarray(photo.source).save(file, 'PNG')
+            self._carry_over([photo.name for photo in photos if photo.source is None], archive)
+        files.write_text(self.path.with_name('cvat-labels.json'), json.dumps(self._labels))
+
+    def _annotations(self, photos: Sequence[Listed]) -> bytes:
         root = Element('annotations')
         SubElement(root, 'version').text = '1.1'
         task = SubElement(SubElement(root, 'meta'), 'task')
-        for tag, text in (('name', MAKER), ('size', len(self._images)), ('mode', 'annotation')):
+        for tag, text in (('name', MAKER), ('size', len(photos)), ('mode', 'annotation')):
             SubElement(task, tag).text = str(text)
         labels = SubElement(task, 'labels')
         for fields in self._labels:
             label = SubElement(labels, 'label')
             for tag, value in fields.items():
                 SubElement(label, tag).text = str(value) if value else None
-        root.extend(self._images)
+        usual = {'source': 'auto', 'occluded': 0, 'z_order': 0}
+        for number, photo in enumerate(photos):
+            root.append(
+                image := _element('image', id=number, name=photo.name, **photo.data['size'])
+            )
+            image.extend([_element('mask', **mask, **usual) for mask in photo.data['masks']])
         indent(root)
-        with (
-            atomic.writing(self.path) as draft,
-            zipfile.ZipFile(draft, 'w', zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive,
-        ):
-            archive.comment = self.signature
-            archive.writestr('annotations.xml', tostring(root, 'utf-8', xml_declaration=True))
-            for name, photo in self._photos.items():
-                if isinstance(photo, Path):
-                    archive.write(photo, f'images/{name}', zipfile.ZIP_STORED)
-                else:
-                    with archive.open(f'images/{name}', 'w') as file:
-                        Image.fromarray(photo).save(file, 'PNG')
-        atomic.write_text(self.path.with_name('cvat-labels.json'), json.dumps(self._labels))
+        return tostring(root, 'utf-8', xml_declaration=True)
+
+    def _carry_over(self, names: list[str], archive: zipfile.ZipFile) -> None:
+        """Copy photos whose files have moved or changed from the archive that this one replaces."""
+        missing = {f'images/{name}' for name in names}
+        if missing and zipfile.is_zipfile(self.path):
+            with zipfile.ZipFile(self.path) as earlier:
+                for name in sorted(missing.intersection(earlier.namelist())):
+                    archive.writestr(earlier.getinfo(name), earlier.read(name))
+                    missing.remove(name)
+        if missing:
+            warnings.warn(
+                f'{self.path} lacks {first_few(sorted(missing))}: the photos have moved or '
+                'changed. Give them as inputs again.',
+                stacklevel=2,
+            )
 
 
 def read(path: Path) -> Export | None:

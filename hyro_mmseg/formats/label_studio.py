@@ -2,23 +2,28 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 import numpy as np
 
-from hyro_mmseg import atomic
+from hyro_mmseg._prediction import Prediction
 from hyro_mmseg.formats import shapes
 from hyro_mmseg.formats.export import Entry, Export, Shape, Size, reading, tidy
-from hyro_mmseg.formats.writer import MAKER, Writer, check_xml_text, hex_colours, regions_of
+from hyro_mmseg.formats.writer import (
+    MAKER,
+    Files,
+    Listed,
+    Writer,
+    check_xml_text,
+    hex_colours,
+    regions_of,
+)
 from hyro_mmseg.vocabulary import Vocabulary
-
-if TYPE_CHECKING:
-    from hyro_mmseg.apis.prediction import Prediction
 
 # A brush mask is RGBA, packed as bits. The header gives the number of values (32 bits), the bits
 # in a value (5) and four widths for a run's length (4 each), all but the first less one.
@@ -30,14 +35,14 @@ class LabelStudioWriter(Writer):
     """``label-studio.json`` to import, and ``label-studio.xml``, the project's labelling config."""
 
     output = 'label-studio.json'
+    companions = ('label-studio.xml',)
     names_photos = True
 
     def __init__(self, folder: Path, vocabulary: Vocabulary) -> None:
         super().__init__(folder, vocabulary)
         check_xml_text(*vocabulary.names)
-        self._tasks: list[str] = []
 
-    def add(self, prediction: 'Prediction', stem: str, photo: str) -> None:
+    def describe(self, prediction: Prediction) -> dict:
         height, width = prediction.labels.shape
         results = [
             {
@@ -54,22 +59,27 @@ class LabelStudioWriter(Writer):
             for region in regions_of(prediction)
         ]
         score = round(prediction.mean_confidence, 4)
-        task = {
-            'data': {'image': f'{_LOCAL_FILES}?d={quote(photo, errors="surrogateescape")}'},
-            'meta': {'classes': prediction.names},  # An export has no other list of them.
-            'predictions': [{'model_version': MAKER, 'score': score, 'result': results}],
-        }
-        self._tasks.append(json.dumps(task, separators=(',', ':')))
+        return {'model_version': MAKER, 'score': score, 'result': results}
 
-    def close(self) -> None:
-        atomic.write_text(self.path, '[' + ',\n'.join(self._tasks) + ']\n')
+    def write_listing(self, photos: Sequence[Listed], files: Files) -> None:
+        tasks = []
+        for photo in photos:
+            task = {
+                'data': {
+                    'image': f'{_LOCAL_FILES}?d={quote(photo.name, errors="surrogateescape")}'
+                },
+                'meta': {'classes': self.vocabulary.names},  # An export has no other list of them.
+                'predictions': [photo.data],
+            }
+            tasks.append(json.dumps(task, separators=(',', ':')))
+        files.write_text(self.path, '[' + ',\n'.join(tasks) + ']\n')
         view = Element('View')
         SubElement(view, 'Image', name='image', value='$image', zoom='true')
         labels = SubElement(view, 'BrushLabels', name='tag', toName='image')
         for name, colour in zip(self.vocabulary.names, hex_colours(self.vocabulary), strict=True):
             SubElement(labels, 'Label', value=name, background=colour)
         indent(view)
-        atomic.write_text(self.path.with_suffix('.xml'), tostring(view, 'unicode') + '\n')
+        files.write_text(self.path.with_suffix('.xml'), tostring(view, 'unicode') + '\n')
 
 
 def read(path: Path, data: Any) -> Export | None:

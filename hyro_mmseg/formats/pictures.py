@@ -1,16 +1,15 @@
 """Results as pictures that any viewer or editor opens."""
 
 import re
-from typing import TYPE_CHECKING
+from collections import defaultdict
+from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from hyro_mmseg import atomic
-from hyro_mmseg.formats.writer import Writer, regions_of
-
-if TYPE_CHECKING:
-    from hyro_mmseg.apis.prediction import Prediction
+from hyro_mmseg._prediction import Prediction
+from hyro_mmseg.formats.writer import Files, Writer, regions_of
 
 
 class PaletteWriter(Writer):
@@ -18,14 +17,17 @@ class PaletteWriter(Writer):
 
     output = 'palette'
 
-    def add(self, prediction: 'Prediction', stem: str, photo: str) -> None:
+    def photo_paths(self, stem: str, source: Path | None) -> list[Path]:
+        return [self.path / f'{stem}.png']
+
+    def write_photo(self, prediction: Prediction, stem: str, files: Files) -> None:
         palette = np.array(self.vocabulary.palette, np.uint8)
         if len(palette) > 256:
             picture = Image.fromarray(palette[prediction.labels])
         else:
             picture = Image.fromarray(prediction.labels.astype(np.uint8))
             picture.putpalette(palette.tobytes())
-        with atomic.writing(self.path / f'{stem}.png') as draft:
+        with files.writing(self.path / f'{stem}.png') as draft:
             picture.save(draft)
 
 
@@ -34,8 +36,21 @@ class CutoutWriter(Writer):
 
     output = 'cutouts'
 
-    def add(self, prediction: 'Prediction', stem: str, photo: str) -> None:
+    def photo_paths(self, stem: str, source: Path | None) -> list[Path]:
+        """Those that exist. Which classes the photo shows is not known yet."""
+        return self._existing.get(stem, [])
+
+    @cached_property
+    def _existing(self) -> dict[str, list[Path]]:
+        paths = defaultdict(list)
+        for path in self.path.rglob('*.png'):
+            name = path.relative_to(self.path).as_posix()
+            if match := re.fullmatch(r'(.*)\.\d+-[^.]*\.png', name, re.DOTALL):
+                paths[match[1]].append(path)
+        return paths
+
+    def write_photo(self, prediction: Prediction, stem: str, files: Files) -> None:
         for region in regions_of(prediction):
             word = re.sub(r'\W+', '_', region.name)[:24]  # A name must not become a path.
-            with atomic.writing(self.path / f'{stem}.{region.id}-{word}.png') as draft:
+            with files.writing(self.path / f'{stem}.{region.id}-{word}.png') as draft:
                 prediction.cutout(region.name).save(draft, compress_level=1)

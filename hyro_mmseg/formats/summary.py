@@ -3,14 +3,10 @@
 import csv
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from hyro_mmseg import atomic
-from hyro_mmseg.formats.writer import Writer
-from hyro_mmseg.vocabulary import Vocabulary
-
-if TYPE_CHECKING:
-    from hyro_mmseg.apis.prediction import Prediction
+from hyro_mmseg._prediction import Prediction
+from hyro_mmseg.formats.writer import Files, Listed, Writer
 
 
 class SummaryWriter(Writer):
@@ -19,24 +15,21 @@ class SummaryWriter(Writer):
     output = 'summary.csv'
     signature = b'photo,confidence,'
 
-    def __init__(self, folder: Path, vocabulary: Vocabulary) -> None:
-        super().__init__(folder, vocabulary)
-        self._rows: list[list] = []
-
-    def add(self, prediction: 'Prediction', stem: str, photo: str) -> None:
+    def describe(self, prediction: Prediction) -> list[float]:
         figures = (prediction.mean_confidence, *prediction.areas.values())
-        self._rows.append([photo, *(round(figure, 4) for figure in figures)])
+        return [round(figure, 4) for figure in figures]
 
-    def close(self) -> None:
+    def write_listing(self, photos: Sequence[Listed], files: Files) -> None:
         header = ['photo', 'confidence', *dict.fromkeys(self.vocabulary.names)]
-        write_table(self.path, [header, *sorted(self._rows, key=lambda row: row[1])])
+        rows = sorted(([photo.name, *photo.data] for photo in photos), key=lambda row: row[1])
+        write_table(self.path, [header, *rows], files)
 
 
-def write_table(path: Path, rows: Iterable[Sequence]) -> None:
+def write_table(path: Path, rows: Iterable[Sequence], files: Files = atomic) -> None:
     """Write a CSV file that a spreadsheet shows as it is meant."""
     # Without the byte-order mark, Excel garbles names that are not ASCII.
     with (
-        atomic.writing(path) as draft,
+        files.writing(path) as draft,
         draft.open('w', encoding='utf-8-sig', errors='backslashreplace', newline='') as file,
     ):
         csv.writer(file).writerows([_as_text(cell) for cell in row] for row in rows)

@@ -1,18 +1,20 @@
 """What every writer does."""
 
+# ruff: noqa: B027  (Each format overrides only the methods that it needs.)
+
 import re
-from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from abc import ABC
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from hyro_mmseg import atomic
+from hyro_mmseg._prediction import Prediction
 from hyro_mmseg.errors import InputError
 from hyro_mmseg.vocabulary import Vocabulary
-
-if TYPE_CHECKING:
-    from hyro_mmseg.apis.prediction import Prediction
 
 MAKER = 'hyro-mmseg'
 _SIGNED_WITHIN = 2**24
@@ -27,29 +29,90 @@ class Region(NamedTuple):
     score: float
 
 
+class Files(Protocol):
+    """Where a writer puts its files. An output folder records each, and protects edits to it."""
+
+    def writing(self, path: Path) -> AbstractContextManager[Path]:
+        """Give a draft to fill, which takes the place of ``path`` once it is complete."""
+
+    def write_text(self, path: Path, text: str) -> None: ...
+
+
+class Listed(NamedTuple):
+    """A photo in an export that lists many.
+
+    Attributes:
+        stem: What its files in the output folder are named after.
+        name: The photo's own name, with any subfolders.
+        source: Its file or its pixels. It is ``None`` if the file has since moved or changed.
+        data: What :meth:`Writer.describe` returned for it, perhaps in an earlier run.
+    """
+
+    stem: str
+    name: str
+    source: Path | np.ndarray | None
+    data: Any
+
+
 class Writer(ABC):
-    """Write predictions in one format, into a folder.
+    """Writes predictions in one format, into a folder.
+
+    A format with files for each photo overrides :meth:`photo_paths` and :meth:`write_photo`. One
+    with files for the whole folder overrides :meth:`describe` and :meth:`write_listing`. A writer
+    keeps nothing between those calls, since a folder is filled by many runs.
 
     Attributes:
         output: The file or subfolder that it writes.
-        signature: Bytes that any earlier file of that name must hold, to be written over.
+        companions: The other files that :meth:`write_listing` writes, such as a class list.
         names_photos: A tool that reads it needs the photos as files too.
+        signature: Bytes that an earlier file must hold for :meth:`close` to write over it.
     """
 
     output: str
-    signature = MAKER.encode()
+    companions: tuple[str, ...] = ()
     names_photos = False
+    signature = MAKER.encode()
 
     def __init__(self, folder: Path, vocabulary: Vocabulary) -> None:
         self.path, self.vocabulary = folder / self.output, vocabulary
-        self._refuse_foreign(self.path)
+        self._added: list[Listed] = []
+        if self.writes_itself:
+            self._refuse_foreign(self.path)
 
-    @abstractmethod
-    def add(self, prediction: 'Prediction', stem: str, photo: str) -> None:
-        """Take one photo's result. ``stem`` names its files, and ``photo`` is its own name."""
+    def photo_paths(self, stem: str, source: Path | None) -> list[Path]:
+        """The files that :meth:`write_photo` may write, which are checked before any work."""
+        return []
 
-    def close(self) -> None:  # noqa: B027
+    def write_photo(self, prediction: Prediction, stem: str, files: Files) -> None:
+        """Write one photo's own files."""
+
+    def describe(self, prediction: Prediction) -> Any:
+        """What :meth:`write_listing` needs of one photo, as JSON values.
+
+        It must not depend on the photo's pixels, which may be gone when a corrected label map is
+        described again.
+        """
+
+    def write_listing(self, photos: Sequence[Listed], files: Files) -> None:
         """Write the files that describe all the photos together."""
+
+    def add(self, prediction: Prediction, stem: str, photo: str) -> None:
+        """Take one photo's result, for use without an output folder and its record."""
+        self.write_photo(prediction, stem, atomic)
+        if (data := self.describe(prediction)) is not None:
+            saved = self.path.parent / photo  # a frame of a video
+            source = prediction.path or (saved if saved.is_file() else prediction.image)
+            self._added.append(Listed(stem, photo, source if self.names_photos else None, data))
+
+    def close(self) -> None:
+        """List the photos that :meth:`add` was given."""
+        self._refuse_foreign(self.path)
+        self.write_listing(self._added, atomic)
+
+    @property
+    def writes_itself(self) -> bool:
+        """Whether a subclass overrides :meth:`add`, so that its files cannot be recorded."""
+        return type(self).add is not Writer.add
 
     def _refuse_foreign(self, path: Path) -> None:
         if not path.is_file():
@@ -59,10 +122,12 @@ class Writer(ABC):
             file.seek(max(0, path.stat().st_size - len(self.signature)))
             ours = self.signature in start + file.read()
         if not ours:
-            raise InputError(f'{path} is not ours to write over. Move it, or use another folder.')
+            raise InputError(
+                f'{path} exists, and was not written by hyro. Move it, or use another folder.'
+            )
 
 
-def regions_of(prediction: 'Prediction') -> Iterator[Region]:
+def regions_of(prediction: Prediction) -> Iterator[Region]:
     """The classes that a photo shows, apart from the background."""
     for index, score in prediction.class_confidences.items():
         if index != prediction.vocabulary.background:

@@ -1,15 +1,16 @@
 """Ultralytics' YOLO segmentation format: a text file of polygons for each photo."""
 
 import shutil
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import yaml
 from PIL import Image
 
-from hyro_mmseg import atomic
+from hyro_mmseg._prediction import Prediction
 from hyro_mmseg.formats import shapes
 from hyro_mmseg.formats.export import (
     Entry,
@@ -21,11 +22,7 @@ from hyro_mmseg.formats.export import (
     reading,
     tidy,
 )
-from hyro_mmseg.formats.writer import MAKER, Writer, regions_of
-from hyro_mmseg.vocabulary import Vocabulary
-
-if TYPE_CHECKING:
-    from hyro_mmseg.apis.prediction import Prediction
+from hyro_mmseg.formats.writer import MAKER, Files, Listed, Writer, regions_of
 
 _LABELS, _CLASS_LIST = 'labels', 'classes.txt'
 
@@ -34,31 +31,43 @@ class YoloWriter(Writer):
     """``yolo/``, with ``data.yaml``, ``labels/`` and a copy of the photos in ``images/``."""
 
     output = 'yolo'
+    companions = ('yolo/data.yaml',)
 
-    def __init__(self, folder: Path, vocabulary: Vocabulary) -> None:
-        super().__init__(folder, vocabulary)
-        self._refuse_foreign(self.path / 'data.yaml')
+    def photo_paths(self, stem: str, source: Path | None) -> list[Path]:
+        labels, image = self.path / _LABELS / f'{stem}.txt', self._image_path(stem, source)
+        return [labels, image] if image else [labels]
 
-    def add(self, prediction: 'Prediction', stem: str, photo: str) -> None:
+    def write_photo(self, prediction: Prediction, stem: str, files: Files) -> None:
         lines = []
         for region in regions_of(prediction):
             for outline in shapes.outlines_of(region.mask):
                 shares = (outline + 0.5) / region.mask.shape[::-1]
                 lines.append(f'{region.id} {" ".join(f"{x:.6f}" for x in shares.flat)}\n')
-        atomic.write_text(self.path / _LABELS / f'{stem}.txt', ''.join(lines))
-        source = prediction.path
-        if source and source.suffix.lower() in ('.jpg', '.jpeg'):
-            with atomic.writing(self.path / 'images' / f'{stem}{source.suffix}') as draft:
-                shutil.copyfile(source, draft)
-        else:
-            with atomic.writing(self.path / 'images' / f'{stem}.png') as draft:
-                Image.fromarray(prediction.image).save(draft, compress_level=1)
+        files.write_text(self.path / _LABELS / f'{stem}.txt', ''.join(lines))
+        if image := self._image_path(stem, prediction.path):
+            with files.writing(image) as draft:
+                if prediction.path and image.suffix != '.png':
+                    shutil.copyfile(prediction.path, draft)
+                else:
+                    Image.fromarray(prediction.image).save(draft, compress_level=1)
 
-    def close(self) -> None:
+    def write_listing(self, photos: Sequence[Listed], files: Files) -> None:
         data = {'train': 'images', 'val': 'images', 'names': dict(enumerate(self.vocabulary.names))}
         text = yaml.safe_dump(data, allow_unicode=True, sort_keys=False)
         heading = f'# Model-labelled by {MAKER}. Point val at other photos before you train.\n'
-        atomic.write_text(self.path / 'data.yaml', heading + text)
+        files.write_text(self.path / 'data.yaml', heading + text)
+
+    def close(self) -> None:
+        self._refuse_foreign(self.path / 'data.yaml')
+        super().close()
+
+    def _image_path(self, stem: str, source: Path | None) -> Path | None:
+        """Where a photo's copy goes, or ``None`` if the photo already lies there."""
+        path = self.path / 'images' / stem
+        if source and source.resolve() == Path(f'{path}{source.suffix}').resolve():
+            return None
+        is_jpeg = source and source.suffix.lower() in ('.jpg', '.jpeg')
+        return Path(f'{path}{source.suffix if source and is_jpeg else ".png"}')
 
 
 def read(path: Path) -> Export | None:

@@ -92,7 +92,7 @@ def test_someone_elses_annotations_are_not_written_over(tmp_path):
     for _ in range(2):
         save_predictions(results, tmp_path / 'out', [*EXPORTS, 'csv'])
     (theirs := tmp_path / 'out' / 'annotations.json').write_text('{"images": []}')
-    with pytest.raises(InputError, match=r'annotations\.json is not ours'):
+    with pytest.raises(InputError, match=r'annotations\.json exists, and was not'):
         save_predictions(results, tmp_path / 'out', 'coco')
     assert json.loads(theirs.read_text()) == {'images': []}
 
