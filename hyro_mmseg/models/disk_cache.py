@@ -6,23 +6,26 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 
 import diskcache
 import torch
-from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor, nn
 
 from hyro_mmseg.errors import reason
 from hyro_mmseg.models.weights import digest_of
 
+_FORMAT = 2  # Part of each entry's name. Those of the first format had no checksum.
+_CHECKSUM_BYTES = 32
+
 
 class DiskCache:
     """Tensors by a key and by the weights that made them. Processes can share a folder.
 
-    Beyond ``max_bytes`` the oldest entries go. A folder that cannot be used gets one warning, and
-    nothing is kept.
+    Beyond ``max_bytes`` the oldest entries go. A damaged entry counts as missing. A folder that
+    cannot be used gets one warning, and nothing is kept.
 
     Args:
         settings: Whatever else the outputs depend on. Like a key, it counts by its ``repr``.
@@ -42,18 +45,19 @@ class DiskCache:
         if not self._usable:
             return None
         with self._giving_up_on_errors():
-            try:
-                tensors = load(self._store.get(self._name(key), b''))
-            except SafetensorError:  # There is no entry, or a damaged one, to be written again.
-                return None
-            return tuple(tensors[str(index)] for index in range(len(tensors)))
+            entry = self._store.get(name := self._name(key), b'')
+            checksum, content = entry[:_CHECKSUM_BYTES], entry[_CHECKSUM_BYTES:]
+            if checksum == _checksum(name, content):
+                tensors = load(content)
+                return tuple(tensors[str(index)] for index in range(len(tensors)))
         return None
 
     def write(self, key: object, tensors: Sequence[Tensor]) -> None:
         if self._usable:
             copies = (x.cpu().clone(memory_format=torch.contiguous_format) for x in tensors)
+            name, content = self._name(key), save({str(i): x for i, x in enumerate(copies)})
             with self._giving_up_on_errors():
-                self._store[self._name(key)] = save({str(i): x for i, x in enumerate(copies)})
+                self._store[name] = _checksum(name, content) + content
 
     @cached_property
     def _store(self) -> diskcache.Cache:
@@ -63,8 +67,9 @@ class DiskCache:
         parameters = list(self._module.parameters())
         if (versions := versions_of(parameters)) != self._versions:
             self._versions, self._digest = versions, digest_of(parameters)
-        parts = self._digest, self._settings, compute_dtype(parameters[0].device), key
-        return hashlib.sha256(repr(parts).encode()).hexdigest()
+        device = parameters[0].device
+        parts = self._digest, self._settings, compute_dtype(device), key, *_tf32_operations(device)
+        return f'{_FORMAT}-{hashlib.sha256(repr(parts).encode()).hexdigest()}'
 
     @contextmanager
     def _giving_up_on_errors(self) -> Iterator[None]:
@@ -88,3 +93,22 @@ def compute_dtype(device: torch.device) -> torch.dtype:
     """The type that matrices are multiplied in, which autocast changes."""
     probe = torch.empty(0, 0, device=device)
     return (probe @ probe).dtype
+
+
+def _tf32_operations(device: torch.device) -> list[str]:
+    """The operations in which the device may round float32 factors to 10 bits."""
+    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    if device.type != 'cuda':
+        return []
+    if hasattr(matmul, 'fp32_precision'):  # Once this is set, reading allow_tf32 raises an error.
+        allowed = [backend.fp32_precision == 'tf32' for backend in (matmul, cudnn.conv)]
+    else:
+        allowed = [matmul.allow_tf32, cudnn.allow_tf32]
+    return list(compress(('matmul', 'conv'), allowed))
+
+
+def _checksum(name: str, content: bytes) -> bytes:
+    """A hash of an entry and its name, so that one entry cannot pass for another."""
+    checksum = hashlib.sha256(name.encode())
+    checksum.update(content)
+    return checksum.digest()

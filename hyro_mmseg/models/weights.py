@@ -1,7 +1,8 @@
 """Comparing a set of weights with the model that they are meant for."""
 
 import hashlib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
@@ -31,6 +32,23 @@ def remember_hash(tensor: Tensor, value: bytes, later_writes: int = 0) -> None:
     Weights are mapped from their file, and take no memory until they are read.
     """
     _known_hashes[tensor] = (tensor.data_ptr(), tensor._version + later_writes), value
+
+
+@contextmanager
+def keeping_hashes(tensors: Iterable[Tensor]) -> Iterator[None]:
+    """Keep the remembered hashes of tensors that this block only moves, as to another device.
+
+    A few values of each tell a move from ``to_empty``, which comes by the same route.
+    """
+    known = [(x, value, _sample(x)) for x in tensors if (value := _known_hash(x))]
+    yield
+    for tensor, value, sample in known:
+        if not tensor.is_meta and _sample(tensor) == sample:
+            remember_hash(tensor, value)
+
+
+def _sample(tensor: Tensor) -> tuple:
+    return tensor.dtype, tensor.flatten()[:16].tolist()
 
 
 def _known_hash(tensor: Tensor) -> bytes | None:

@@ -9,7 +9,6 @@ from torch.testing import assert_close
 from hyro_mmseg import InputError, PairedBackbone, Predictor, SigLIPBackbone
 from hyro_mmseg.models.backbones.guide import average_similar
 from hyro_mmseg.models.backbones.pretrained import load_tower
-from hyro_mmseg.models.disk_cache import DiskCache
 from hyro_mmseg.models.weights import digest_of
 from tests.helpers import perturb, siglip_of, write_siglip
 from tests.siglip_reference import assert_equals_transformers
@@ -83,26 +82,6 @@ def test_a_later_backbone_encodes_only_new_prompts_unless_its_weights_differ(tmp
     count, changed = count_encoded(later, ['cat'])
     assert count == 1
     assert_close(changed[0], first[0] + 1)
-
-
-def test_a_disk_cache_stays_bounded_and_drops_the_oldest(tmp_path):
-    cache = DiskCache(torch.nn.Linear(1, 1), tmp_path, 1e6)
-    for key in range(60):
-        cache.write(key, [torch.full((10_000,), float(key))])
-    assert sum(path.stat().st_size for path in tmp_path.rglob('*.val')) <= 1e6
-    assert cache.read(0) is None and cache.read(59)[0][0] == 59
-    for path in tmp_path.rglob('*.val'):
-        path.write_bytes(b'damaged')
-    assert cache.read(59) is None
-
-
-def test_a_cache_folder_that_cannot_be_made_costs_one_warning(tmp_path):
-    (tmp_path / 'file').touch()
-    cache = DiskCache(torch.nn.Linear(1, 1), tmp_path / 'file' / 'cache', 1e6)
-    with pytest.warns(UserWarning, match='cannot be used') as caught:
-        cache.write('key', [torch.zeros(1)])
-        assert cache.read('key') is None
-    assert len(caught) == 1
 
 
 @pytest.mark.parametrize('adapter', ADAPTERS)

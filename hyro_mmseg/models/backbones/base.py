@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import MappingProxyType
+from typing import Any
 
 import torch.nn.functional as F
 from mmengine.model import BaseModule
@@ -14,6 +15,7 @@ from hyro_mmseg.errors import InputError
 from hyro_mmseg.geometry import solved_together
 from hyro_mmseg.models.backbones.adapters import add_adapters
 from hyro_mmseg.models.backbones.attention import Attention, attention_in
+from hyro_mmseg.models.weights import keeping_hashes
 
 PROMPTS_AT_ONCE = 256
 
@@ -90,6 +92,11 @@ class FrozenBackbone(BaseModule, ABC):
         # A parent's init_cfg reaches our layers through here, and would overwrite them.
         # MMEngine sets this attribute on every module for as long as init_weights() runs.
         return self if hasattr(self, '_params_init_info') else super().apply(fn)
+
+    def _apply(self, *args: Any, **kwargs: Any) -> 'FrozenBackbone':
+        # Every move to a device comes through here, a parent's too.
+        with keeping_hashes(self.parameters()):
+            return super()._apply(*args, **kwargs)
 
 
 @contextmanager

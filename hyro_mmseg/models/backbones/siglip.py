@@ -142,7 +142,8 @@ class SigLIPBackbone(FrozenBackbone):
         tower = self.image_tower
         x, states = tower.embeddings(views), []
         for block in tower.encoder.layers:
-            states.append(x := block(x, None))
+            output = block(x, None)  # Before transformers 4.57, that is a tuple.
+            states.append(x := output[0] if isinstance(output, tuple) else output)
         *taps, patches = (tower.post_layernorm(states[block]) for block in (*self._own_taps, -1))
         dense = _pooled_alone(tower.head.attention, patches)
         return [to_map(level, self._view_grid) for level in (*taps, dense)]
