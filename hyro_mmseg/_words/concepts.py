@@ -1,0 +1,116 @@
+"""The tree of concepts: everyday things with their kinds, parts and synonyms."""
+
+import csv
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+
+from hyro_mmseg.vocabulary import Vocabulary
+
+TABLES = Path(__file__).parent / 'tables'
+
+_PLURALS = (('s', ''), ('es', ''), ('ies', 'y'), ('ves', 'f'))
+_AFTER_THE_NOUN = re.compile(r' (?:in|on|at|with|without|of|near|under|behind|next to|wearing) .*')
+
+
+class ConceptTree:
+    """How concepts relate. A concept is known by its English name, and may have several parents.
+
+    Attributes:
+        natures: Each concept's nature: a countable ``thing``, ``stuff``, or a ``backdrop``, which
+            is stuff that is often plain and lies behind things, such as a wall or the sky.
+    """
+
+    def __init__(self, rows: Sequence[Mapping[str, str]]) -> None:
+        self.natures = {row['concept']: row['nature'] for row in rows}
+        self._parents = {row['concept']: _items(row['kind_of']) for row in rows}
+        self._wholes = {row['concept']: _items(row['part_of']) for row in rows}
+        self._children, self._parts = _inverted(self._parents), _inverted(self._wholes)
+        synonyms = {name: row['concept'] for row in rows for name in _items(row['synonyms'])}
+        names = {**synonyms, **{concept: concept for concept in self.natures}}
+        self._by_name = {_key(name): concept for name, concept in names.items()}
+
+    def find(self, word: str) -> str | None:
+        """The concept that has this name or synonym, in the singular or the plural."""
+        key = _key(word)
+        singulars = [key.removesuffix(end) + stem for end, stem in _PLURALS if key.endswith(end)]
+        forms = (key, *singulars, f'{key}s')
+        return next((self._by_name[form] for form in forms if form in self._by_name), None)
+
+    def find_noun(self, phrase: str) -> str | None:
+        """The concept that an English phrase describes: ``car`` for ``old car in a field``."""
+        words = _AFTER_THE_NOUN.sub('', _key(phrase)).split()
+        endings = (' '.join(words[start:]) for start in range(len(words)))
+        return next(filter(None, map(self.find, (phrase, *endings))), None)
+
+    def kinds(self, concept: str) -> list[str]:
+        """The concept and all its kinds, the broadest first."""
+        return _reachable([concept], self._children)
+
+    def lineage(self, concept: str) -> list[str]:
+        """The concept and all that it is a kind of, the nearest first."""
+        return _reachable([concept], self._parents)
+
+    def parts(self, concept: str) -> list[str]:
+        """The parts of a concept, its own and those that it inherits."""
+        return _linked(self.lineage(concept), self._parts)
+
+    def wholes(self, concept: str) -> list[str]:
+        """What a concept is a part of, or is worn by."""
+        return _linked(self.lineage(concept), self._wholes)
+
+
+@cache
+def concept_tree() -> ConceptTree:
+    """The tree that ships with the package."""
+    return ConceptTree(list(read_table('concepts.tsv')))
+
+
+def countable_classes(vocabulary: Vocabulary) -> tuple[int, ...]:
+    """The indices of the classes that come as objects, unlike sky, grass or the background.
+
+    A class is judged by its name, or else by its prompts. One that is not in the tree is countable.
+    """
+    tree = concept_tree()
+
+    def is_countable(index: int) -> bool:
+        words = (vocabulary.names[index].split(', ')[0], *vocabulary.prompts_of(index))
+        concept = next(filter(None, map(tree.find_noun, words)), None)
+        return concept is None or tree.natures[concept] == 'thing'
+
+    classes = (index for index in range(len(vocabulary)) if index != vocabulary.background)
+    return tuple(filter(is_countable, classes))
+
+
+def read_table(name: str) -> Iterator[dict[str, str]]:
+    """The rows of a shipped table, less its comments."""
+    lines = (TABLES / name).read_text(encoding='utf-8').splitlines()
+    return csv.DictReader((x for x in lines if not x.startswith('#')), delimiter='\t', restval='')
+
+
+def _key(word: str) -> str:
+    """A name without what varies with the writer: case, hyphens, underscores and spacing."""
+    return ' '.join(re.split(r'[\s_-]+', unicodedata.normalize('NFKC', word).casefold().strip()))
+
+
+def _items(cell: str) -> list[str]:
+    return [item.removesuffix('*') for item in cell.split(', ') if item]
+
+
+def _inverted(links: Mapping[str, list[str]]) -> dict[str, list[str]]:
+    inverse: dict[str, list[str]] = {concept: [] for concept in links}
+    for concept, targets in links.items():
+        for target in targets:
+            inverse[target].append(concept)
+    return inverse
+
+
+def _linked(concepts: Iterable[str], links: Mapping[str, list[str]]) -> list[str]:
+    return list(dict.fromkeys(target for concept in concepts for target in links[concept]))
+
+
+def _reachable(concepts: list[str], links: Mapping[str, list[str]]) -> list[str]:
+    further = _linked(concepts, links)
+    return list(dict.fromkeys(concepts + _reachable(further, links))) if further else concepts
