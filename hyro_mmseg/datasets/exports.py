@@ -1,21 +1,24 @@
 """A labelling tool's export as a data set: finding its photos, and painting its shapes."""
 
-import unicodedata
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Sequence
-from pathlib import Path, PureWindowsPath
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 
-from hyro_mmseg.datasets.files import Mask, upright_size
+from hyro_mmseg._photos import upright_size
+from hyro_mmseg.datasets._matching import match_photos
+from hyro_mmseg.datasets.files import Mask
 from hyro_mmseg.datasets.labels import LabelCoding, numbered
-from hyro_mmseg.datasets.source import IMAGE_SUFFIXES, Pair, Source, spread
+from hyro_mmseg.datasets.source import Pair, Source, spread
 from hyro_mmseg.errors import InputError, first_few
-from hyro_mmseg.formats.export import Entry, Export, reading, tidy
+from hyro_mmseg.formats.export import Entry, Export, Size, reading, tidy
 from hyro_mmseg.limits import check_image_size
 from hyro_mmseg.vocabulary import BACKGROUND, IGNORE_INDEX, Vocabulary
 
 _PHOTOS_TO_INSPECT = 20
+_PHOTOS_TO_NAME = 10
 _GAPS = 0.1  # If shapes leave less of the photos than this, the rest is gaps, not a background.
 
 
@@ -34,26 +37,29 @@ def open_export(
         vocabulary: The classes, if not the export's own. They are matched by name.
         ignore: Names of the export's classes to leave unlabelled.
     """
-    entries, problems = _match(export.entries, images, photos)
+    entries, missing, problems, renamed = match_photos(export.entries, images, photos)
     if not entries and not problems:
         examples = first_few(entry.photo for entry in export.entries) or 'none'
         raise InputError(
             f'{images} has none of the photos of {export.path}, which are: {examples}.'
         )
     notes = export.notes.copy()
-    if not any(entry.shapes for entry in export.entries) and notes:
+    if not any(map(_has_labels, export.entries)) and notes:
         raise InputError(f'{export.path} holds no masks. It has {_listed(notes)}.')
+    notes['photos that Label Studio renamed'] = renamed
     notes['photos that it does not list, skipped'] = len(photos) - len(entries)
-    notes['entries without a photo, skipped'] = len(export.entries) - len(entries)
+    lost = first_few((entry.photo for entry in missing if _has_labels(entry)), _PHOTOS_TO_NAME)
+    notes[f'entries without a photo{lost and f" ({lost})"}, skipped'] = len(missing)
 
+    ignore = [tidy(name) for name in ignore if name.strip()]
     vocabulary = vocabulary or _own_classes(export, entries, ignore)
     rest = None if export.complete else vocabulary.background
     painter = _Painter(export, vocabulary, ignore, IGNORE_INDEX if rest is None else rest)
     pairs = []
     for photo, entry in entries.items():
-        if not entry.shapes:
+        if not entry.shapes or (rest is None and not _has_labels(entry)):
             notes[f'photos without shapes, {"skipped" if rest is None else "all background"}'] += 1
-        if entry.shapes or rest is not None:
+        if _has_labels(entry) or rest is not None:
             name = photo.relative_to(images)
             pairs.append(Pair(name.with_suffix('').as_posix(), photo, export.path / name))
             painter.add(pairs[-1], entry)
@@ -113,8 +119,7 @@ class _Painter:
 
 
 def _paint(entry: Entry, photo: Path, index_of: Callable, rest: int, ordered: bool) -> np.ndarray:
-    height, width = size = entry.size or upright_size(photo)
-    check_image_size(width, height, f'The entry for {entry.photo}')
+    height, width = size = _checked_size(entry, photo)
     labels = np.full(size, rest, np.uint16)
     areas = np.full(size, labels.size, np.int32)  # of the shape that each pixel is now in
     for shape in entry.shapes:
@@ -128,6 +133,31 @@ def _paint(entry: Entry, photo: Path, index_of: Callable, rest: int, ordered: bo
     return labels
 
 
+def _checked_size(entry: Entry, photo: Path) -> Size:
+    """The photo's size. An entry that claims another is refused before any memory is taken."""
+    if entry.size is None:
+        return upright_size(photo)
+    check_image_size(*entry.size[::-1], f'The entry for {entry.photo}')
+    if (size := upright_size(photo)) == entry.size:
+        return size
+    listed, real = (f'{width} x {height}' for height, width in (entry.size, size))
+    if entry.size == size[::-1]:
+        # Some tools then place the shapes on the unturned photo, and others stretch them.
+        cause = (
+            'The tool ignored its EXIF orientation, or it was turned later. Export in another '
+            'format, such as JSON from Label Studio, or save the photo upright and label it again.'
+        )
+    else:
+        cause = 'Give the photo that was labelled, at the size that it had then.'
+    raise InputError(
+        f'{photo} is {real} as a viewer shows it, but the export has {listed}. {cause}'
+    )
+
+
+def _has_labels(entry: Entry) -> bool:
+    return any(shape.label is not None for shape in entry.shapes)
+
+
 def _own_classes(export: Export, entries: dict[Path, Entry], ignore: Sequence[str]) -> Vocabulary:
     """The export's classes, and last a background if its shapes leave much of the photos out."""
     used = (shape.label for entry in export.entries for shape in entry.shapes)
@@ -136,56 +166,14 @@ def _own_classes(export: Export, entries: dict[Path, Entry], ignore: Sequence[st
         raise InputError(f'{export.path} does not name its classes. Give them with --classes.')
     words = [str(name) for name in names if name not in ignore]
     if not export.complete and BACKGROUND not in map(str.casefold, [*words, *ignore]):
-        sample = spread([pair for pair in entries.items() if pair[1].shapes], _PHOTOS_TO_INSPECT)
-        left_out = [_paint(entry, photo, lambda _: 0, 1, True).mean() for photo, entry in sample]
+        labelled = [(photo, entry) for photo, entry in entries.items() if entry.shapes]
+        left_out = []
+        for photo, entry in spread(labelled, _PHOTOS_TO_INSPECT):
+            with suppress(InputError):  # It is reported when its turn comes.
+                left_out.append(_paint(entry, photo, lambda _: 0, 1, True).mean())
         if len(words) < 2 or not left_out or np.mean(left_out) >= _GAPS:
             words.append(BACKGROUND)
     return Vocabulary.from_names(words)
-
-
-def _match(
-    entries: Sequence[Entry], images: Path, photos: Sequence[Path]
-) -> tuple[dict[Path, Entry], list[str]]:
-    """Each photo's entry, and a line on each clash.
-
-    An entry's path must end the photo's. Only if none does, as where the export has the paths of
-    another machine, may the photo's path within ``images`` end the entry's.
-    """
-    by_name = defaultdict(list)
-    for photo in photos:
-        by_name[_key(photo)[-1:]].append(photo)
-    claims: dict[Path, list[Entry]] = defaultdict(list)
-    problems = []
-    for foreign in (False, True):
-        for entry in entries:
-            key = _key(entry.photo)
-            own = {photo: _key(photo.relative_to(images)) for photo in by_name[key[-1:]]}
-            found = [
-                photo
-                for photo in own
-                if (_ends(key, own[photo]) if foreign else _ends(_key(photo.absolute()), key))
-            ]
-            found = [photo for photo in found if own[photo] == key] or found
-            found = [photo for photo in found if entry.photo.endswith(photo.suffix)] or found
-            if found[1:]:
-                problems.append(f'{entry.photo} could be {found[0]} or {found[1]}')
-            elif found:
-                claims[found[0]].append(entry)
-        if claims or problems:
-            break
-    problems += [f'{photo} has {len(c)} entries' for photo, c in claims.items() if c[1:]]
-    return {photo: claims[photo][0] for photo in sorted(claims)}, problems
-
-
-def _key(path: str | Path) -> tuple[str, ...]:
-    """A path's parts, without its suffix and the folders by which YOLO tells photos from labels."""
-    pure = PureWindowsPath(unicodedata.normalize('NFC', str(path)))  # It takes either slash.
-    name = pure.stem if pure.suffix.lower() in (*IMAGE_SUFFIXES, '.txt') else pure.name
-    return (*(part for part in pure.parts[:-1] if part not in ('images', 'labels', '..')), name)
-
-
-def _ends(whole: tuple[str, ...], end: tuple[str, ...]) -> bool:
-    return whole[-len(end) :] == end
 
 
 def _listed(notes: Counter[str]) -> str:

@@ -14,7 +14,7 @@ from hyro_mmseg.datasets.exports import open_export
 from hyro_mmseg.datasets.files import read_mask
 from hyro_mmseg.datasets.labels import LabelCoding, numbered
 from hyro_mmseg.datasets.source import IMAGE_SUFFIXES, Pair, Source, list_inputs, pair_up, spread
-from hyro_mmseg.errors import InputError
+from hyro_mmseg.errors import InputError, first_few
 from hyro_mmseg.formats import read_export
 from hyro_mmseg.vocabulary import IGNORE_INDEX, Vocabulary
 
@@ -54,6 +54,8 @@ def open_own_data(
         read_export(masks) if photos and masks.exists() and (is_panoptic or not has_masks) else None
     )
     if export is None:
+        if photos and not has_masks and _resolved(pictures) <= _resolved(photos):
+            _refuse_unknown_export(masks)
         return open_folders(images, masks, classes, ignore, reduce_zero_label)
     if reduce_zero_label:
         raise InputError(f'{masks} labels by name, not by id. Leave reduce_zero_label out.')
@@ -61,6 +63,22 @@ def open_own_data(
     files = [photo for same in photos.values() for photo in same]
     vocabulary = _class_list(classes, masks).vocabulary if classes else None
     return open_export(export, images, files, vocabulary, ignored)
+
+
+def _resolved(listed: Mapping[str, list[Path]]) -> set[Path]:
+    return {path.resolve() for same in listed.values() for path in same}
+
+
+def _refuse_unknown_export(masks: Path) -> None:
+    """Name the files that seem to be another tool's annotations, in a folder without masks."""
+    listed = list_inputs(masks, ('.json', '.xml')) if masks.is_dir() else {}
+    files = sorted(p for same in listed.values() for p in same if p.name not in _CLASS_LISTS)
+    if files:
+        names = first_few(path.relative_to(masks) for path in files)
+        raise InputError(
+            f'{masks} holds no masks, and no export in a format that can be read. It has {names}. '
+            'Export the labels as COCO JSON or as PNG masks, or name the folder of one split.'
+        )
 
 
 def held_out(own: Mapping, source: Source, images: str | Path, masks: str | Path) -> dict:

@@ -104,9 +104,10 @@ def list_files(folder: Path, suffixes: Sequence[str]) -> dict[str, list[Path]]:
 def list_inputs(folder: Path, suffixes: Sequence[str]) -> dict[str, list[Path]]:
     """:func:`list_files`, without the subfolders that ``hyro predict --format`` has written."""
     ours = tuple(
-        (listing.parent / writer.output).relative_to(folder).as_posix() + '/'
+        (listing.parent / name).relative_to(folder).as_posix() + '/'
         for listing in (*folder.glob('classes.json'), *folder.glob('*/classes.json'))
         for writer in WRITERS.values()
+        for name in (writer.output, *writer.subfolders)
     )
     return {n: files for n, files in list_files(folder, suffixes).items() if not n.startswith(ours)}
 

@@ -8,8 +8,9 @@ from typing import Any
 
 from hyro_mmseg.errors import InputError
 from hyro_mmseg.formats import cvat, label_studio, labelme
-from hyro_mmseg.formats.export import read_xml, read_yaml, reading
+from hyro_mmseg.formats.export import read_json, read_xml, read_yaml, reading, tidy
 from hyro_mmseg.limits import MAX_NAME_LENGTH
+from hyro_mmseg.vocabulary import BACKGROUND
 
 _RGB = r'\d{1,3}(?: *, *| +)\d{1,3}(?: *, *| +)\d{1,3}'
 _WITH_COLOUR = (
@@ -19,11 +20,12 @@ _WITH_COLOUR = (
 )
 _WITH_NUMBER = re.compile(r'(?P<name>[^\d,;\t][^,;\t]*?[^,;\t:= ]) +(?P<id>\d+)')
 _BULLET = re.compile(r'\s*[-*•] +')
+_MAP_TYPE = re.compile(r'"type"\s*:\s*"(grayscale|rgb)"')
 _LITERAL = re.compile(r'\s*(?:\w+ *= *)?([\[({]\s*(?:\d+ *: *)?[\'"].*[\])}])\s*', re.DOTALL)
 
 
 def read_tool_list(path: Path, text: str) -> Any:
-    """Read YAML, a tool's XML or a Python literal. Any other file gives ``None``."""
+    """Read YAML, a tool's XML or colour map, or a Python literal. Others give ``None``."""
     suffix = path.suffix.lower()
     if suffix in ('.yaml', '.yml'):
         data = read_yaml(path)
@@ -34,6 +36,8 @@ def read_tool_list(path: Path, text: str) -> Any:
         root = read_xml(path)
         with reading(path):
             return label_studio.label_names(root) or cvat.label_names(root)
+    if suffix == '.json' and _MAP_TYPE.search(text):
+        return _read_colour_map(path)
     if suffix != '.json' and (literal := _LITERAL.fullmatch(text)):
         try:
             data = ast.literal_eval(literal[1])
@@ -45,13 +49,26 @@ def read_tool_list(path: Path, text: str) -> Any:
     return None
 
 
+def _read_colour_map(path: Path) -> list[dict] | None:
+    """X-AnyLabeling's map of its masks. It leaves out the background, which it paints black."""
+    data = read_json(path)
+    if not (isinstance(data, dict) and isinstance(data.get('colors'), dict)):
+        return None
+    field, black = ('colour', [0, 0, 0]) if data.get('type') == 'rgb' else ('id', 0)
+    with reading(path):
+        values = {tidy(name): value for name, value in data['colors'].items()}
+    if black not in values.values():
+        values = {BACKGROUND: black, **values}
+    return [{'name': name, field: value} for name, value in values.items()]
+
+
 def read_known_lines(lines: list[str]) -> list | None:
     """Read lines that all have one of a few exact forms. Any others give ``None``."""
     filled = [line.strip() for line in lines if line.strip()]
     if not filled:
         return None
-    if filled[0] == labelme.IGNORE:
-        return [labelme.plain(name) for name in filled[1:]]
+    if filled[0] in (labelme.IGNORE, f'_{BACKGROUND}_'):
+        return [labelme.plain(name) for name in filled if name != labelme.IGNORE]
     if max(map(len, filled)) > MAX_NAME_LENGTH:  # too long for a pattern to be tried on
         return None
     for pattern in _WITH_COLOUR:

@@ -75,8 +75,10 @@ def read(path: Path, data: Any) -> Export | None:
         with reading(f'{path}, image {number},'):
             if image['id'] in entries:
                 raise ValueError(f'another image has the id {image["id"]} too')
-            size = int(image['height']), int(image['width'])
-            entries[image['id']] = Entry(image['file_name'].strip(), size)
+            # Label Studio gives no size for a photo that it could not open.
+            height, width = image.get('height'), image.get('width')
+            size = (int(height), int(width)) if height and width else None
+            entries[image['id']] = Entry(str(image['file_name']), size)
     for number, annotation in enumerate(annotations, 1):
         with reading(where := f'{path}, annotation {number},'):
             entry = _look_up(entries, annotation, 'image_id')
@@ -90,7 +92,10 @@ def read(path: Path, data: Any) -> Export | None:
                 name = _look_up(names, annotation, 'category_id')
                 entry.shapes.append(Shape(name, partial(_draw, mask), where))
             else:
-                export.notes['boxes without a mask, skipped'] += 1
+                export.notes['boxes without a mask, left unlabelled'] += 1
+                left, top, width, height = annotation.get('bbox') or (0, 0, 0, 0)
+                box = shapes.rectangle(left, top, left + width, top + height)
+                entry.shapes.append(Shape(None, partial(shapes.fill, [box]), where))
     export.entries = list(entries.values())
     # Roboflow lists the project itself as category 0, which is the parent of all the others.
     parents = {category.get('supercategory') for category in categories if category['id']}

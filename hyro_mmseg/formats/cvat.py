@@ -3,6 +3,7 @@
 import json
 import warnings
 import zipfile
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -27,6 +28,8 @@ from hyro_mmseg.formats.writer import (
 )
 from hyro_mmseg.limits import check_image_size
 from hyro_mmseg.vocabulary import Vocabulary
+
+_AREAS = ('mask', 'polygon', 'box', 'ellipse')
 
 
 class CvatWriter(Writer):
@@ -85,10 +88,11 @@ class CvatWriter(Writer):
             for tag, value in fields.items():
                 SubElement(label, tag).text = str(value) if value else None
         usual = {'source': 'auto', 'occluded': 0, 'z_order': 0}
-        for number, photo in enumerate(photos):
-            root.append(
-                image := _element('image', id=number, name=photo.name, **photo.data['size'])
-            )
+        # Where no frame has a photo's name, CVAT takes its id as a frame's number, and would put
+        # the masks on another photo. No frame has a negative number, so it reports the name.
+        for number, photo in enumerate(photos, -len(photos)):
+            image = _element('image', id=number, name=photo.name, **photo.data['size'])
+            root.append(image)
             image.extend([_element('mask', **mask, **usual) for mask in photo.data['masks']])
         indent(root)
         return tostring(root, 'utf-8', xml_declaration=True)
@@ -122,10 +126,16 @@ def read(path: Path) -> Export | None:
         )
     with reading(path):
         export = Export('CVAT', path, label_names(root))
+    subsets = defaultdict(set)
+    for image in root.iterfind('image'):
+        subsets[image.get('name')].add(image.get('subset'))
     for number, image in enumerate(root.iterfind('image'), 1):
         with reading(where := f'{path}, image {image.get("name", number)},'):
             size = int(image.attrib['height']), int(image.attrib['width'])
-            export.entries.append(entry := Entry(image.attrib['name'].strip(), size))
+            name = image.attrib['name']
+            if len(subsets[name]) > 1:  # A project's export has a folder for each subset.
+                name = f'{image.attrib["subset"]}/{name}'
+            export.entries.append(entry := Entry(name, size))
             for element in sorted(image, key=lambda shape: int(shape.get('z_order', 0))):
                 if draw := _drawing(element.tag, element.attrib):
                     entry.shapes.append(Shape(tidy(element.attrib['label']), draw, where))
@@ -135,9 +145,16 @@ def read(path: Path) -> Export | None:
 
 
 def label_names(root: Element) -> list[str]:
-    """The classes of an export, without the parts of its skeletons."""
-    labels = root.iterfind('meta/*/labels/label')
-    names = (tidy(label.findtext('name')) for label in labels if not label.findtext('parent'))
+    """The classes of an export: its labels, less those of tags, points, lines and skeletons."""
+    used = {(shape.tag, shape.get('label')) for shape in root.iterfind('image/*')}
+    without_area = {name for _, name in used} - {name for kind, name in used if kind in _AREAS}
+    names = (
+        tidy(label.findtext('name'))
+        for label in root.iterfind('meta/*/labels/label')
+        if (label.findtext('type') or 'any') in ('any', 'rectangle', *_AREAS)
+        and label.findtext('name') not in without_area
+        and not label.findtext('parent')
+    )
     return list(dict.fromkeys(names))
 
 

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element, ParseError
@@ -16,7 +17,8 @@ import yaml
 from defusedxml import DefusedXmlException, ElementTree
 
 from hyro_mmseg.errors import InputError, reason
-from hyro_mmseg.limits import MAX_EXPORT_BYTES, check_file_size
+from hyro_mmseg.limits import MAX_EXPORT_BYTES, MAX_TABLE_BYTES, check_file_size
+from hyro_mmseg.vocabulary import BACKGROUND
 
 Size = tuple[int, int]
 """Height and width."""
@@ -26,7 +28,8 @@ class Shape(NamedTuple):
     """A region of one class.
 
     Attributes:
-        label: The class's name, its index if the export names none, or ``None`` to be ignored.
+        label: The class's name, or its index if the export names none. ``None`` leaves the
+            pixels unlabelled, as for a box that has no mask.
         draw: Gives its bool mask for a photo of that size.
         where: The file and the entry, for an error.
     """
@@ -79,10 +82,11 @@ def reading(where: object) -> Iterator[None]:
 
 
 def tidy(name: object) -> str:
-    """A class's name without stray spaces, and with its accents coded in one way."""
+    """A class's name without stray spaces, with accents and the background spelled in one way."""
     if not isinstance(name, str | int) or not str(name).strip():
         raise ValueError(f'{name!r} is no class name')
-    return unicodedata.normalize('NFC', ' '.join(str(name).split()))
+    name = unicodedata.normalize('NFC', ' '.join(str(name).split()))
+    return BACKGROUND if name.strip('_') == BACKGROUND else name  # labelme has `_background_`.
 
 
 def read_text(path: Path) -> str:
@@ -101,7 +105,21 @@ def read_xml(path: Path) -> Element:
 
 def read_yaml(path: Path) -> Any:
     """Every value is left as text, so that a class called ``no`` does not become ``False``."""
-    return _parse(path, 'YAML', lambda text: yaml.load(text, yaml.BaseLoader))
+    return _parse(path, 'YAML', _load_yaml)
+
+
+def _load_yaml(text: str) -> Any:
+    """Refuse aliases of aliases, by which a few lines can stand for billions of values."""
+
+    @cache
+    def count(item: yaml.Node | tuple | None) -> int:
+        if item is None or isinstance(item, yaml.ScalarNode):
+            return 1
+        return 1 + sum(map(count, item if isinstance(item, tuple) else item.value))
+
+    if count(yaml.compose(text, yaml.BaseLoader)) > (limit := max(len(text), MAX_TABLE_BYTES)):
+        raise ValueError(f'its aliases stand for more values than the limit of {limit:,}')
+    return yaml.load(text, yaml.BaseLoader)
 
 
 def _parse(path: Path, language: str, parse: Callable[[str], Any]) -> Any:

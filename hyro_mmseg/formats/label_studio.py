@@ -1,8 +1,7 @@
 """Label Studio's tasks, with brush masks and polygons."""
 
 import json
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from urllib.parse import parse_qs, quote, unquote, urlsplit
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 import numpy as np
+from PIL import Image
 
 from hyro_mmseg._prediction import Prediction
 from hyro_mmseg.formats import shapes
@@ -29,18 +29,32 @@ from hyro_mmseg.vocabulary import Vocabulary
 # in a value (5) and four widths for a run's length (4 each), all but the first less one.
 _CHANNELS, _VALUE_BITS, _LENGTH_BITS = 4, 8, (3, 4, 8, 16)
 _LOCAL_FILES = '/data/local-files/'
+_PHOTOS = 'label-studio'
+_ORIGINAL = 'original_photo'
 
 
 class LabelStudioWriter(Writer):
-    """``label-studio.json`` to import, and ``label-studio.xml``, the project's labelling config."""
+    """``label-studio.json`` to import, the config ``label-studio.xml``, and the photos to show.
+
+    Label Studio serves photos only from a folder below its document root, and a browser cannot
+    show every format. So ``label-studio/`` holds each photo as an upright JPEG.
+    """
 
     output = 'label-studio.json'
     companions = ('label-studio.xml',)
+    subfolders = (_PHOTOS,)
     names_photos = True
 
     def __init__(self, folder: Path, vocabulary: Vocabulary) -> None:
         super().__init__(folder, vocabulary)
         check_xml_text(*vocabulary.names)
+
+    def photo_paths(self, stem: str, source: Path | None) -> list[Path]:
+        return [self.path.with_name(_PHOTOS) / f'{stem}.jpg']
+
+    def write_photo(self, prediction: Prediction, stem: str, files: Files) -> None:
+        with files.writing(*self.photo_paths(stem, prediction.path)) as draft:
+            Image.fromarray(prediction.image).save(draft, quality=95)
 
     def describe(self, prediction: Prediction) -> dict:
         height, width = prediction.labels.shape
@@ -64,11 +78,11 @@ class LabelStudioWriter(Writer):
     def write_listing(self, photos: Sequence[Listed], files: Files) -> None:
         tasks = []
         for photo in photos:
+            shown = quote(f'{_PHOTOS}/{photo.stem}.jpg', errors='surrogateescape')
             task = {
-                'data': {
-                    'image': f'{_LOCAL_FILES}?d={quote(photo.name, errors="surrogateescape")}'
-                },
-                'meta': {'classes': self.vocabulary.names},  # An export has no other list of them.
+                'data': {'image': f'{_LOCAL_FILES}?d={shown}'},
+                # Both come back in an export, which has no other list of the classes.
+                'meta': {'classes': self.vocabulary.names, _ORIGINAL: photo.name},
                 'predictions': [photo.data],
             }
             tasks.append(json.dumps(task, separators=(',', ':')))
@@ -105,9 +119,11 @@ def read(path: Path, data: Any) -> Export | None:
                 export.notes["tasks read from a model's predictions, for lack of annotations"] += 1
             elif done[1:]:
                 export.notes['tasks with several annotations, of which the last was read'] += 1
-            export.entries.append(entry := Entry(_photo_of(task['data'])))
+            export.entries.append(entry := Entry(_photo_of(task)))
             _add_shapes(done[-1]['result'], entry, export, where)
-    used = sorted({str(shape.label) for entry in export.entries for shape in entry.shapes})
+    used = sorted(
+        {str(shape.label) for entry in export.entries for shape in entry.shapes if shape.label}
+    )
     export.names = list(dict.fromkeys([*listed, *used]))
     return export
 
@@ -117,28 +133,43 @@ def label_names(config: Element) -> list[str]:
     return list(dict.fromkeys(tidy(label.get('value')) for label in config.iter('Label')))
 
 
-def _photo_of(data: dict) -> str:
-    address = urlsplit(data.get('image') or next(iter(data.values()), ''))
-    if address.path.endswith(_LOCAL_FILES):
-        return parse_qs(address.query, errors='surrogateescape')['d'][0]
-    # An upload is stored under its project's number, with a random prefix.
-    return re.sub(r'^.*/upload/\d+/[0-9a-f]{8}-', '', unquote(address.path))
+def _photo_of(task: dict) -> str:
+    if name := (task.get('meta') or {}).get(_ORIGINAL):
+        return str(name)
+    address = urlsplit(task['data'].get('image') or next(iter(task['data'].values()), ''))
+    query = parse_qs(address.query, errors='surrogateescape')
+    # A local file is named by `d`, and an upload behind a proxy by `filepath`.
+    return (query.get('d') or query.get('filepath') or [unquote(address.path)])[0]
 
 
 def _add_shapes(results: list[dict], entry: Entry, export: Export, where: str) -> None:
     for result in results:
         value = result.get('value', {})
         names = next((names for key, names in value.items() if key.endswith('labels')), None)
-        draw: Callable[[Size], np.ndarray]
         if names and 'rle' in value:
-            draw = partial(_unpack, bytes(value['rle']))
+            entry.shapes.append(Shape(tidy(names[0]), partial(_unpack, bytes(value['rle'])), where))
         elif names and 'points' in value:
             draw = partial(_draw_polygon, shapes.points_of(value['points']))
+            entry.shapes.append(Shape(tidy(names[0]), draw, where))
+        elif names and value.keys() & {'height', 'radiusY'}:
+            export.notes['boxes and ellipses, left unlabelled'] += 1
+            # It lies beneath the masks, since one of them may be of the same thing.
+            entry.shapes.insert(0, Shape(None, partial(_draw_box_or_ellipse, value), where))
         else:
             export.notes[f'results of the type {result.get("type")}, skipped'] += 1
             continue
         entry.size = int(result['original_height']), int(result['original_width'])
-        entry.shapes.append(Shape(tidy(names[0]), draw, where))
+
+
+def _draw_box_or_ellipse(value: dict, size: Size) -> np.ndarray:
+    x, y = value['x'], value['y']
+    if 'radiusY' in value:
+        percentages = shapes.ellipse(x, y, value['radiusX'], value['radiusY'])
+    else:
+        percentages = shapes.rectangle(x, y, x + value['width'], y + value['height'])
+    scale = np.array(size[::-1]) / 100
+    points = shapes.rotated(percentages * scale, value.get('rotation', 0), scale * (x, y))
+    return shapes.fill([points], size)
 
 
 def _draw_polygon(percentages: np.ndarray, size: Size) -> np.ndarray:

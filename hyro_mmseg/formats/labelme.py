@@ -14,10 +14,9 @@ from PIL import Image
 from hyro_mmseg.formats import shapes
 from hyro_mmseg.formats.export import Entry, Export, Shape, Size, read_json, reading, tidy
 from hyro_mmseg.limits import check_image_size
-from hyro_mmseg.vocabulary import BACKGROUND
 
 KIND = 'labelme'
-IGNORE, _BACKGROUND = '__ignore__', '_background_'
+IGNORE = '__ignore__'
 
 
 def read(path: Path, data: Any) -> Export | None:
@@ -33,7 +32,7 @@ def read(path: Path, data: Any) -> Export | None:
         with reading(where := f'{path}, shape {number},'):
             if draw := _drawing(shape):
                 name = tidy(shape['label'])
-                entry.shapes.append(Shape(None if name == IGNORE else plain(name), draw, where))
+                entry.shapes.append(Shape(None if name == IGNORE else name, draw, where))
             else:
                 export.notes[f'shapes of the type {shape["shape_type"]}, skipped'] += 1
     export.names = sorted({str(shape.label) for shape in entry.shapes if shape.label})
@@ -55,7 +54,7 @@ def read_folder(folder: Path) -> Export | None:
 
 def plain(name: str) -> str:
     """Our name for one of labelme's classes."""
-    return BACKGROUND if name == _BACKGROUND else name
+    return tidy(name)
 
 
 def _drawing(shape: dict) -> Callable[[Size], np.ndarray] | None:

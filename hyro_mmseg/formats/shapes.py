@@ -44,14 +44,11 @@ def ellipse(x: float, y: float, x_radius: float, y_radius: float) -> np.ndarray:
     return points_of(np.c_[x + x_radius * np.cos(angles), y + y_radius * np.sin(angles)])
 
 
-def rotated(points: np.ndarray, degrees: float) -> np.ndarray:
-    """Turn a shape clockwise around its centre."""
-    cos, sin, centre = (
-        math.cos(math.radians(degrees)),
-        math.sin(math.radians(degrees)),
-        points.mean(0),
-    )
-    return (points - centre) @ np.array([[cos, sin], [-sin, cos]]) + centre
+def rotated(points: np.ndarray, degrees: float, pivot: ArrayLike | None = None) -> np.ndarray:
+    """Turn a shape clockwise around ``pivot``, or else around its centre."""
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    pivot = points.mean(0) if pivot is None else np.asarray(pivot)
+    return (points - pivot) @ np.array([[cos, sin], [-sin, cos]]) + pivot
 
 
 def pasted(patch: np.ndarray, left: int, top: int, size: Size) -> np.ndarray:

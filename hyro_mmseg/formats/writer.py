@@ -64,12 +64,14 @@ class Writer(ABC):
     Attributes:
         output: The file or subfolder that it writes.
         companions: The other files that :meth:`write_listing` writes, such as a class list.
+        subfolders: The folders that :meth:`write_photo` fills, if not ``output``.
         names_photos: A tool that reads it needs the photos as files too.
         signature: Bytes that an earlier file must hold for :meth:`close` to write over it.
     """
 
     output: str
     companions: tuple[str, ...] = ()
+    subfolders: tuple[str, ...] = ()
     names_photos = False
     signature = MAKER.encode()
 

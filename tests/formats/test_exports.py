@@ -27,7 +27,6 @@ def coco(*annotations, categories=({'id': 18, 'name': 'dog'}, {'id': 17, 'name':
     annotations = annotations or (
         {'category_id': 17, 'segmentation': [[0, 0, 30, 0, 30, 20, 0, 20]]},
         {'category_id': 18, 'segmentation': {'size': [40, 50], 'counts': DOG_RUNS}},
-        {'category_id': 18, 'bbox': [0, 0, 5, 5]},
     )
     listed = [{'image_id': 7, **annotation} for annotation in annotations]
     return json.dumps({'images': IMAGES, 'categories': categories, 'annotations': listed}, indent=1)
@@ -71,7 +70,7 @@ CVAT = """<?xml version="1.0" encoding="utf-8"?>
     <polyline label="dog" points="0,0;5,5"/>
   </image>
 </annotations>"""
-YOLO = '0 0 0 0.59 0 0.59 0.49 0 0.49\n1 0.6 0.75 1 0.75 1 1 0.6 1\n1 0.5 0.5 0.1 0.1\n'
+YOLO = '0 0 0 0.59 0 0.59 0.49 0 0.49\n1 0.6 0.75 1 0.75 1 1 0.6 1\n'
 ROBOFLOW = [{'id': 0, 'name': 'pets', 'supercategory': 'none'}] + [
     {'id': id_, 'name': name, 'supercategory': 'pets'} for id_, name in ((17, 'cat'), (18, 'dog'))
 ]
@@ -124,9 +123,21 @@ def test_an_export_reads_the_same_however_it_is_saved(read, export, saving):
 
 @pytest.mark.parametrize('export', ['coco', 'cvat', 'labelme', 'yolo'])
 def test_an_archive_reads_as_its_folder(read, tmp_path, export):
-    assert 'skipped: 1; photos' in read(EXPORTS[export]).description  # the box, line or point
+    read(EXPORTS[export])
     shutil.make_archive(tmp_path / 'export', 'zip', tmp_path / 'export')
     assert pixels_of(read({}, masks='export.zip')) == RIGHT
+
+
+@pytest.mark.parametrize('export', ['cvat', 'labelme'])
+def test_lines_and_points_are_counted_as_skipped(read, export):
+    assert 'skipped: 1; photos' in read(EXPORTS[export]).description
+
+
+def test_a_box_without_a_mask_is_unlabelled(read):
+    cat = {'category_id': 17, 'segmentation': [[0, 0, 30, 0, 30, 20, 0, 20]]}
+    source = read({'a.json': coco(cat, {'category_id': 18, 'bbox': [30, 30, 20, 10]})})
+    assert pixels_of(source) == {'cat': 600, None: 200, 'background': 1200}
+    assert 'boxes without a mask, left unlabelled: 1' in source.description
 
 
 def test_given_classes_set_the_order_and_what_the_rest_is(read):
