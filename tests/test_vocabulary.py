@@ -3,7 +3,9 @@ import dataclasses
 import itertools
 import math
 
+import numpy as np
 import pytest
+from skimage.color import deltaE_ciede2000, rgb2lab
 
 from hyro_mmseg import InputError, Vocabulary
 
@@ -55,3 +57,9 @@ def test_benchmark_vocabularies():
 def test_colours_of_a_short_list_differ():
     palette = Vocabulary.of_benchmark('voc20b').palette
     assert min(math.dist(a, b) for a, b in itertools.combinations(palette, 2)) > 40
+
+
+def test_a_few_classes_look_distinct_in_any_order():
+    for names in itertools.permutations(['building', 'bare land', 'vegetation', 'water']):
+        seen = rgb2lab(np.array(Vocabulary.from_names(names).palette) / 255)
+        assert min(deltaE_ciede2000(a, b) for a, b in itertools.combinations(seen, 2)) > 25
