@@ -13,6 +13,9 @@ from hyro_mmseg.errors import InputError
 from hyro_mmseg.limits import check_class_count
 from hyro_mmseg.vocabulary import IGNORE_INDEX, Vocabulary, prompts_among
 
+# Three figures alone, as in "bus #123", belong to the name.
+_HEX_COLOUR = re.compile(r'\(?(#(?:[0-9a-f]{6}(?:ff)?|(?!\d{3})[0-9a-f]{3}))\b\)?', re.IGNORECASE)
+
 
 @dataclass(frozen=True)
 class ClassList:
@@ -57,6 +60,7 @@ def _class_list(records: list[Record], any_script: bool) -> ClassList:
     if not records:
         raise InputError('it names no class.')
     check_class_count(len(records))
+    records = [_with_colour_apart(record) for record in records]
     phrases = [_phrases(record.get('name')) for record in records]
     if [] in phrases:
         raise InputError(f'class {phrases.index([])} has no name: {records[phrases.index([])]}.')
@@ -74,6 +78,16 @@ def _class_list(records: list[Record], any_script: bool) -> ClassList:
             raise InputError(f'two classes have the {what} {repeated[0]!r}.')
     vocabulary = replace(Vocabulary.from_names(names, prompts), colours=tuple(colours))
     return ClassList(vocabulary, tuple(ids))
+
+
+def _with_colour_apart(record: Record) -> Record:
+    """Move the colour of a line such as ``cat #ff0000`` from its name to its own field."""
+    name = '|'.join(_phrases(record.get('name')))
+    if 'colour' in record or not (colour := _HEX_COLOUR.search(name)):
+        return record
+    if not (bare := name.replace(colour[0], '').strip(' :=-')):
+        return record
+    return {**record, 'name': bare, 'colour': colour[1]}
 
 
 def _phrases(value: Any) -> list[str]:

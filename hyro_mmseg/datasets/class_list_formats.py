@@ -66,8 +66,13 @@ def read_records(path: Path) -> list[Record]:
         text = unicodedata.normalize('NFC', ftfy.guess_bytes(path.read_bytes())[0]).lstrip('\ufeff')
     except UnicodeDecodeError as error:
         raise InputError(f'it is damaged: {reason(error)}.') from None
+    if text.lstrip().startswith('{\\rtf'):
+        raise InputError('it is rich text (RTF). Save it as plain text.')
     if re.search('[\x00-\x08\x0e-\x1f]', text):
-        raise InputError('it holds control characters, so it is not a text, CSV or JSON file.')
+        raise InputError(
+            'it holds control characters, so it is not a text, CSV or JSON file. Save it as plain '
+            'text.'
+        )
     if (records := read_tool_list(path, text)) is not None:
         return _from_json(records)
     if is_json:

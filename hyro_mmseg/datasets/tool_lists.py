@@ -16,7 +16,7 @@ _RGB = r'\d{1,3}(?: *, *| +)\d{1,3}(?: *, *| +)\d{1,3}'
 _WITH_COLOUR = (
     re.compile(rf'(?P<name>[^:]+): *(?P<colour>{_RGB})? *:[^:]*:[^:]*'),  # CVAT's labelmap.txt
     re.compile(rf'(?P<colour>{_RGB}) +(?P<name>[^\d\s,;].*)'),  # CamVid's label_colors.txt
-    re.compile(rf'(?P<name>[^\d,;\t][^,;\t]*?)[ :=]+[(\[]?(?P<colour>{_RGB})[)\]]?'),
+    re.compile(rf'(?P<name>[^\d,;\t][^,;\t]*?)[ :=]+(?:rgb)?[(\[]?(?P<colour>{_RGB})[)\]]?'),
 )
 _WITH_NUMBER = re.compile(r'(?P<name>[^\d,;\t][^,;\t]*?[^,;\t:= ]) +(?P<id>\d+)')
 _BULLET = re.compile(r'\s*[-*•] +')
