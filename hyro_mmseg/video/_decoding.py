@@ -1,0 +1,156 @@
+"""Decoding a video file with PyAV: its frames, their times, and whether the file is whole."""
+
+import re
+import warnings
+from collections.abc import Iterable, Iterator
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hyro_mmseg.errors import InputError, needing_extra, reason
+from hyro_mmseg.video._display import displayed_pixels, has_known_colours
+
+FPS = 25.0
+# Only containers that hold their own frames. A playlist would have FFmpeg open other files.
+_CONTAINERS = 'mov,matroska,avi,asf,flv,mpeg,mpegts,mpegvideo,ogg,gif,apng,h264,hevc,yuv4mpegpipe'
+_MISSING = 0.5  # Seconds by which the frames may fall short of the stated length.
+_LONGEST_PAUSE = 10  # Seconds. Where recordings can be joined, a longer gap is such a join.
+
+
+def open_container(path: Path) -> Any:
+    """Open a video file for reading. Its tags may be in any encoding."""
+    with needing_extra('video', 'Reading a video'):
+        import av
+
+    options = {'format_whitelist': _CONTAINERS}
+    try:
+        return av.open(str(path.absolute()), options=options, metadata_errors='replace')
+    except av.FFmpegError as error:
+        raise InputError(f'{path} cannot be read as a video: {error.strerror}.') from error
+
+
+def open_video_stream(path: Path) -> Any:
+    """Open a file's main video stream. The caller closes its ``container``."""
+    container = open_container(path)
+    streams = [container.streams.best('video'), *container.streams.video]
+    decodable = [stream for stream in streams if stream and stream.codec_context]
+    for stream in decodable:
+        if not stream.disposition & type(stream.disposition).attached_pic:
+            return stream
+    container.close()
+    what = ', only a cover picture' if decodable else ' that can be decoded'
+    raise InputError(f'{path} holds no video{what}.')
+
+
+def decode(stream: Any, path: Path) -> Iterator[tuple[np.ndarray, float, float]]:
+    """Yield each frame's pixels, time and duration, and close the file.
+
+    Times are in seconds from the first frame. A damaged file raises ``InputError`` after its last
+    good frame.
+    """
+    import av
+
+    usual = 1 / float(stream.guessed_rate or stream.average_rate or FPS)
+    skipped, end, count, cause = 0.0, 0.0, 0, ''
+    with stream.container:
+        stated = _stated_length(stream)
+        aspect = stream.sample_aspect_ratio or Fraction(1)
+        try:
+            for frame, time, duration in _timed(_frames(stream), stream, usual):
+                if not count:
+                    skipped = _seconds_before(frame, stream)
+                    _warn_of_first_frame(frame, skipped, path)
+                yield displayed_pixels(frame, aspect, path), time, duration
+                end, count = time + duration, count + 1
+        except av.FFmpegError as error:
+            cause = f': {error.strerror or reason(error)}'
+        size = path.stat().st_size
+        beyond = any(entry.pos + entry.size > size for entry in stream.index_entries)
+    if cause or beyond or not count or skipped + end < stated - max(_MISSING, 2 * usual):
+        raise InputError(
+            f'{path} is cut short or damaged after {count:,} frames, at {end:.2f} s{cause}.'
+        )
+
+
+def _warn_of_first_frame(frame: Any, skipped: float, path: Path) -> None:
+    if skipped > _MISSING:
+        warnings.warn(
+            f'{path} starts between two key frames, so its first {skipped:.1f} s cannot be '
+            'decoded and are left out.',
+            stacklevel=1,
+        )
+    if not has_known_colours(frame):
+        warnings.warn(
+            f'{path} names a colour matrix that FFmpeg cannot convert, such as YCgCo. It is read '
+            'as an ordinary video, so check the colours in the overlay.',
+            stacklevel=1,
+        )
+
+
+def _frames(stream: Any) -> Iterator[Any]:
+    """Decode a stream. Packets before its first key frame may lack what they refer to."""
+    import av
+
+    started = False
+    for packet in stream.container.demux(stream):
+        started = started or packet.is_keyframe
+        try:
+            frames = packet.decode()
+        except av.InvalidDataError:
+            if started:
+                raise
+        else:
+            started = started or bool(frames)
+            yield from frames
+
+
+def _timed(frames: Iterable[Any], stream: Any, usual: float) -> Iterator[tuple[Any, float, float]]:
+    """Give each frame with its time and duration in seconds. Times start at 0 and only rise.
+
+    A frame follows straight on from the one before if its own time is missing or goes back, as
+    where two recordings were joined. ``usual`` is the duration of a frame that states none.
+    """
+    # AVI stores no presentation times, so FFmpeg's guesses are out of order if there are B-frames.
+    # Its decoding times are right. A file that was copied from an AVI has the same fault.
+    by_decoding_time = stream.container.format.name == 'avi'
+    longest = _LONGEST_PAUSE if _can_be_joined(stream) else float('inf')
+    last, time, duration = None, Fraction(0), Fraction(0)
+    for frame in frames:
+        if last is not None:
+            presented, decoded = _step(last.pts, frame.pts), _step(last.dts, frame.dts)
+            by_decoding_time = by_decoding_time or presented < 0 < decoded
+            step = (decoded if by_decoding_time else presented) * stream.time_base
+            time += step if 0 < step <= longest else duration
+        last, duration = frame, frame.duration * stream.time_base or Fraction(usual)
+        yield frame, float(time), float(duration)
+
+
+def _step(earlier: int | None, later: int | None) -> int:
+    """The difference of two timestamps, or 0 if either is missing."""
+    return 0 if earlier is None or later is None else later - earlier
+
+
+def _can_be_joined(stream: Any) -> bool:
+    """Whether files of this format, such as MPEG-TS, can simply be appended to each other."""
+    import av
+
+    return bool(stream.container.format.flags & av.format.Flags.ts_discont.value)
+
+
+def _seconds_before(frame: Any, stream: Any) -> float:
+    """How long after the start of its stream a frame shows."""
+    return max(0.0, float(_step(stream.start_time, frame.pts) * stream.time_base))
+
+
+def _stated_length(stream: Any) -> float:
+    """In seconds, or 0. The container's own may be that of a longer sound track."""
+    if _can_be_joined(stream):  # These state none. FFmpeg guesses it from the last timestamp.
+        return 0.0
+    if stream.duration:
+        return float(stream.duration * stream.time_base)
+    if clock := re.fullmatch(r'(\d+):(\d+):(\d+\.?\d*)', stream.metadata.get('DURATION', '')):
+        ends = 3600 * int(clock[1]) + 60 * int(clock[2]) + float(clock[3])  # as Matroska has it
+        return ends - float((stream.start_time or 0) * stream.time_base)
+    return 0.0
