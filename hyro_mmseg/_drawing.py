@@ -1,18 +1,23 @@
 """A photo with its labels painted over it."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 
+import cv2
 import numpy as np
 from PIL import Image, ImageDraw
 
-from hyro_mmseg._fonts import legible
+from hyro_mmseg._fonts import font_of, legible
+from hyro_mmseg._instance import Instance
 from hyro_mmseg.limits import check_share
 from hyro_mmseg.vocabulary import Vocabulary
 
 OPACITY = 0.55
 _LONGEST_NAME = 40
 _PIXELS_AT_ONCE = 2**21
+# Added in turn to a class's colour, so that its objects differ and still match the legend.
+_SHADES = ((0, 0, 0), (70, 70, 70), (-70, -70, -70), (60, 0, -60), (-60, 0, 60), (-30, 60, -30))
 
 
 def draw_overlay(
@@ -21,12 +26,14 @@ def draw_overlay(
     vocabulary: Vocabulary,
     opacity: float = OPACITY,
     named: Sequence[int] | None = None,
+    objects: Sequence[Instance] = (),
 ) -> Image.Image:
     """Tint an RGB uint8 ``(H, W, 3)`` by ``labels`` ``(H, W)``, and add a legend on the right.
 
     The photo is brought to the size of the labels. A background class is not tinted, and ignored
     pixels are darkened. The legend names the other classes that occur, the largest first,
-    or else those in ``named``.
+    with their number of ``objects``; or else those in ``named``. Each object is outlined, and
+    carries its track id, or else its number within its class.
     """
     check_share('opacity', opacity)
     height, width = labels.shape
@@ -38,7 +45,9 @@ def draw_overlay(
         areas[vocabulary.background] = 0
     present = np.argsort(-areas, kind='stable')[: np.count_nonzero(areas)]
     listed = present if named is None else named
-    legend = _legend([(vocabulary.names[i], tuple(palette[i])) for i in listed], height)
+    counts = Counter(one.label for one in objects if named is None)
+    entries = [(_caption(vocabulary.names[i], counts[i]), tuple(palette[i])) for i in listed]
+    legend = _legend(entries, height)
     canvas = Image.new('RGB', (width + legend.width, max(height, legend.height)), 'white')
     canvas.paste(legend, (width, 0))
     for rows in _bands(labels):
@@ -47,6 +56,8 @@ def draw_overlay(
         tinted = _tint(image[rows], ids, palette, vocabulary.background, opacity)
         skipped = int(rows.start > 0)
         canvas.paste(Image.fromarray(tinted[skipped:]), (0, rows.start + skipped))
+    if opacity:
+        _draw_objects(canvas, image, objects, palette, opacity)
     return canvas
 
 
@@ -81,16 +92,53 @@ def _tint(
     return tinted
 
 
+def _draw_objects(
+    canvas: Image.Image,
+    image: np.ndarray,
+    objects: Sequence[Instance],
+    palette: np.ndarray,
+    opacity: float,
+) -> None:
+    """Give each object on the canvas a shade of its own, an outline and a number."""
+    seen: Counter[int | None] = Counter()
+    numbers = []
+    for one in objects:
+        seen[one.label] += 1
+        number = seen[one.label] if one.track_id is None else one.track_id
+        colour = palette[-1 if one.label is None else one.label].astype(int)
+        shade = np.clip(colour + _SHADES[(number - 1) % len(_SHADES)], 0, 255)
+        photo = Image.fromarray(image[one.window])
+        tinted = np.array(Image.blend(photo, Image.new('RGB', photo.size, tuple(shade)), opacity))
+        depth = cv2.distanceTransform(np.pad(one.crop, 1).view(np.uint8), cv2.DIST_L1, 3)
+        depth = depth[1:-1, 1:-1]
+        tinted[depth <= max(1, min(image.shape[:2]) // 800)] = 255
+        canvas.paste(Image.fromarray(tinted), one.box[:2], Image.fromarray(one.crop))
+        row, column = np.unravel_index(depth.argmax(), depth.shape)
+        size = max(9, min(min(image.shape[:2]) // 24, max(depth.shape) // 2))
+        numbers.append(((one.box[0] + int(column), one.box[1] + int(row)), str(number), size))
+    draw = ImageDraw.Draw(canvas)
+    for place, text, size in numbers:  # Last, so that no other object covers one.
+        outline = max(1, size // 10)
+        draw.text(
+            place, text, 'white', font_of(size), 'mm', stroke_width=outline, stroke_fill='black'
+        )
+
+
+def _caption(name: str, count: int) -> str:
+    """A class's name on one short line, with the number of its objects if it has any."""
+    name = ' '.join(name.split())
+    name = name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + '…'
+    return f'{name} ({count})' if count else name
+
+
 def _legend(entries: list[tuple[str, tuple]], height: int) -> Image.Image:
     """Swatches with names, in as many columns as it takes to stay within ``height``."""
     size = max(12, height // max(32, 1 + len(entries) * 3 // 4))  # two columns, if that is legible
     line = round(1.5 * size)
-    names = [' '.join(name.split()) for name, _ in entries]
-    names = [n if len(n) <= _LONGEST_NAME else n[: _LONGEST_NAME - 1] + '…' for n in names]
-    texts = [legible(name, size) for name in names]
+    texts = [legible(caption, size) for caption, _ in entries]
     rows = max(1, (height - size) // line)
     column = line + size + math.ceil(max((font.getlength(t) for t, font in texts), default=0))
-    legend = Image.new('RGB', (column * math.ceil(len(names) / rows), rows * line + size), 'white')
+    legend = Image.new('RGB', (column * math.ceil(len(texts) / rows), rows * line + size), 'white')
     draw = ImageDraw.Draw(legend)
     for index, ((text, font), (_, colour)) in enumerate(zip(texts, entries, strict=True)):
         x, y = index // rows * column + size // 2, index % rows * line + size // 2

@@ -2,18 +2,22 @@
 
 import io
 import os
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, PngImagePlugin
 
 from hyro_mmseg import atomic
+from hyro_mmseg._cutouts import cut_out
 from hyro_mmseg._drawing import OPACITY, count_pixels, draw_overlay
+from hyro_mmseg._instance import Instance
 from hyro_mmseg._photos import local_path
-from hyro_mmseg.errors import InputError, first_few
+from hyro_mmseg.errors import InputError, first_few, needing_extra
 from hyro_mmseg.vocabulary import Vocabulary
 
 LABELS_SUFFIX, OVERLAY_SUFFIX = '.labels.png', '.overlay.png'
@@ -30,6 +34,9 @@ class Prediction:
         image: The upright photo, RGB uint8 ``(H, W, 3)``.
         path: Its file, if it came from one.
         confidence: float32 ``(H, W)``, the highest score of each pixel.
+        objects: The separate objects, if they were asked for: by class, and then from left to
+            right. They do not overlap, and ``labels`` has each one's class at its pixels.
+        things: The indices of the classes that were split into objects.
     """
 
     labels: np.ndarray = field(repr=False)
@@ -38,6 +45,8 @@ class Prediction:
     vocabulary: Vocabulary
     path: Path | None = None
     confidence: np.ndarray | None = field(default=None, repr=False)
+    objects: list[Instance] | None = field(default=None, repr=False)
+    things: tuple[int, ...] = field(default=(), repr=False)
 
     @property
     def names(self) -> list[str]:
@@ -50,6 +59,12 @@ class Prediction:
         for name, count in zip(self.names, count_pixels(self.labels, len(self.names)), strict=True):
             areas[name] += float(count / self.labels.size)  # A benchmark may repeat a name.
         return areas
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The number of objects of each class that was split into objects."""
+        found = Counter(one.name for one in self._require_objects('Counting'))
+        return {**{self.vocabulary.names[index]: 0 for index in self.things}, **found}
 
     @cached_property
     def class_confidences(self) -> dict[int, float]:
@@ -69,14 +84,45 @@ class Prediction:
             raise InputError(f'{name!r} was not among the classes, which are {known}.')
         return np.array([own == name for own in self.names])[self.labels]
 
-    def cutout(self, name: str) -> Image.Image:
-        """Cut out the class of that name as RGBA. All other pixels are transparent and black."""
-        mask = self.mask(name)[..., None]
-        return Image.fromarray(np.dstack([self.image * mask, mask * np.uint8(255)]))
+    def cutout(self, name: str | Instance, crop: bool = False, soft: bool = False) -> Image.Image:
+        """Cut out a class or one object as RGBA. All other pixels are transparent and black.
+
+        Args:
+            name: The class's name, or the object.
+            crop: Trim the transparent margins.
+            soft: Make the edge partly transparent, and take the backdrop's colour out of it.
+        """
+        mask = name.mask if isinstance(name, Instance) else self.mask(name)
+        if mask.shape != self.labels.shape:
+            raise InputError('That object is from a photo of another size.')
+        return cut_out(self.image, mask, crop, soft)
 
     def overlay(self, opacity: float = OPACITY) -> Image.Image:
-        """The photo tinted by class, with a legend. A background class stays as it is."""
-        return draw_overlay(self.image, self.labels, self.vocabulary, opacity)
+        """The photo tinted by class, with a legend. A background class stays as it is.
+
+        Objects are outlined and numbered.
+        """
+        objects = self.objects or ()
+        return draw_overlay(self.image, self.labels, self.vocabulary, opacity, objects=objects)
+
+    def to_supervision(self) -> Any:
+        """Convert the objects to ``supervision.Detections``. Each mask takes ``H W`` bytes."""
+        objects = self._require_objects('to_supervision')
+        with needing_extra('objects', 'to_supervision'):
+            from supervision import Detections
+
+        masks = np.zeros((len(objects), *self.labels.shape), bool)
+        for mask, one in zip(masks, objects, strict=True):
+            mask[one.window] = one.crop
+        tracks = [one.track_id for one in objects]
+        return Detections(
+            xyxy=np.array([one.box for one in objects], np.float32).reshape(-1, 4),
+            mask=masks,
+            confidence=np.array([one.score for one in objects], np.float32),
+            class_id=np.array([one.label for one in objects], int),
+            tracker_id=np.array(tracks, int) if tracks and None not in tracks else None,
+            data={'class_name': np.array([one.name for one in objects], str)},
+        )
 
     def save(
         self, stem: str | os.PathLike, opacity: float = OPACITY, notes: dict[str, str] | None = None
@@ -91,6 +137,11 @@ class Prediction:
         with atomic.writing(overlay) as draft:
             self.overlay(opacity).save(draft, compress_level=1)
         return labels, overlay
+
+    def _require_objects(self, purpose: str) -> list[Instance]:
+        if self.objects is None:
+            raise InputError(f'{purpose} needs objects. Label the photo with objects=True.')
+        return self.objects
 
     def _repr_png_(self) -> bytes:
         """What a notebook shows."""
