@@ -2,8 +2,6 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -11,24 +9,22 @@ from typing import Any
 import torch
 
 from hyro_mmseg import atomic
-from hyro_mmseg.errors import DownloadError, InputError, first_few, reason
-from hyro_mmseg.hub import fetch, find_cached
+from hyro_mmseg._pretrained import MODEL_FILES, load_pretrained, local_folder
+from hyro_mmseg.errors import InputError, first_few
 from hyro_mmseg.models.weights import hash_of, remember_hash
 
-# What the cache must hold for a load without requests: one file of each group.
-_TOWER_FILES = (['config.json'], ['model.safetensors', 'pytorch_model.bin'])
 _TOKENIZER_FILES = (['tokenizer_config.json'], ['tokenizer.json', 'vocab.txt', 'spiece.model'])
 
 
 def is_on_disk(name: str) -> bool:
     """Whether a model's weights can be loaded without a download."""
-    return _local_folder(name, _TOWER_FILES) is not None
+    return local_folder(name, MODEL_FILES) is not None
 
 
 def load_tower(name: str, setting: str) -> Any:
     """Load a model in float32, frozen. ``setting`` is the backbone's argument that names it."""
     model = _load_frozen(name, setting)
-    folder = _local_folder(name, _TOWER_FILES)
+    folder = local_folder(name, MODEL_FILES)
     if folder is None or torch.is_inference_mode_enabled():
         return model
     # Hashing reads all of SigLIP 2's text tower, 1.1 GB, where cached prompts need none of it.
@@ -46,7 +42,7 @@ def load_tokenizer(name: str, setting: str) -> Any:
     """Load a model's tokenizer. ``setting`` is the backbone's argument that names it."""
     from transformers import AutoTokenizer
 
-    tokenizer = _load(AutoTokenizer, name, setting, _TOKENIZER_FILES)
+    tokenizer = load_pretrained(AutoTokenizer, name, _remedy(setting), _TOKENIZER_FILES)
     if len(tokenizer) <= len(tokenizer.all_special_ids):  # transformers makes one up.
         raise InputError(f'{name} has no tokenizer files. Copy them there with the weights.')
     return tokenizer
@@ -55,7 +51,9 @@ def load_tokenizer(name: str, setting: str) -> Any:
 def _load_frozen(name: str, setting: str) -> Any:
     from transformers import AutoModel
 
-    model, report = _load(AutoModel, name, setting, _TOWER_FILES, output_loading_info=True)
+    model, report = load_pretrained(
+        AutoModel, name, _remedy(setting), MODEL_FILES, output_loading_info=True
+    )
     if hasattr(model, 'pooler'):
         model.pooler = None  # We never use it, and many files leave it out.
     # transformers would fill any other gap with random values.
@@ -98,40 +96,5 @@ def _write_hashes(model: Any, note: Path) -> bool:
     return True
 
 
-def _local_folder(name: str, needed: Sequence[Sequence[str]]) -> Path | None:
-    if (folder := Path(name).expanduser()).is_dir():
-        return folder
-    files = [file for group in needed if (file := find_cached(str(name), group))]
-    return files[0].parent if len(files) == len(needed) else None
-
-
-def _load(loader: Any, name: str, setting: str, needed: Sequence, **kwargs: Any) -> Any:
-    remedy = f'To use a local copy, add --cfg-options model.backbone.{setting}=/path/to/folder.'
-    folder = _local_folder(name, needed)
-    if folder is None:
-        fetch(name, needed[0], remedy)  # Without a hub, this fails sooner and says why.
-    try:
-        with _quiet_transformers(keep_progress_bars=folder is None):
-            return loader.from_pretrained(str(folder or name), trust_remote_code=False, **kwargs)
-    except Exception as error:  # Each file format and HTTP client has errors of its own.
-        if folder is None:
-            raise DownloadError(f'Could not download {name} ({reason(error)}). {remedy}') from error
-        raise InputError(f'Could not load {name} ({reason(error)}). {remedy}') from error
-
-
-@contextmanager
-def _quiet_transformers(keep_progress_bars: bool) -> Iterator[None]:
-    """Hide its remarks on settings that we never use, such as SigLIP's special token ids."""
-    from transformers.utils import logging
-
-    verbosity, hide = logging.get_verbosity(), not keep_progress_bars
-    hide = hide and logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    if hide:
-        logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-        if hide:
-            logging.enable_progress_bar()
+def _remedy(setting: str) -> str:
+    return f'To use a local copy, add --cfg-options model.backbone.{setting}=/path/to/folder.'
