@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from hyro_mmseg.errors import InputError, reason
+from hyro_mmseg._disk import flush, reporting_write_errors
 
 
 @contextmanager
@@ -15,16 +15,11 @@ def writing(path: str | Path) -> Iterator[Path]:
     # The end of a long name is enough, and all of it might not fit beside the prefix.
     draft = path.with_name(f'.draft-{os.getpid()}-{path.name[-50:]}')
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        yield draft
-        with draft.open('rb+') as file:
-            os.fsync(file.fileno())
-        os.replace(draft, path)
-    except OSError as error:
-        raise InputError(
-            f'Could not write {path}: {error.strerror or reason(error)}. '
-            'Make room, or use another folder; earlier files are unharmed.'
-        ) from error
+        with reporting_write_errors(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield draft
+            flush(draft)
+            os.replace(draft, path)
     finally:
         with suppress(OSError):
             draft.unlink()

@@ -11,6 +11,7 @@ MODULES = {
 
 # Single names that were moved or renamed.
 NAMES = {
+    'apis.output_folder.frame_stem': '_output.sources.frame_stem',
     'apis.photos.LABELS_SUFFIX': '_prediction.LABELS_SUFFIX',
     'apis.photos.OVERLAY_SUFFIX': '_prediction.OVERLAY_SUFFIX',
     'apis.photos.Photo': '_photos.Photo',

@@ -5,19 +5,22 @@ import errno
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
+from hyro_mmseg._prefetch import attempt, write_behind
 from hyro_mmseg.apis import Prediction, Predictor
 from hyro_mmseg.apis.output_folder import OutputFolder
-from hyro_mmseg.apis.overlap import attempt, write_behind
+from hyro_mmseg.cli._output_options import video_name
 from hyro_mmseg.errors import InputError
 from hyro_mmseg.progress import progress_bar
+from hyro_mmseg.video._overlay import write_video
+from hyro_mmseg.video._resuming import resumed
 from hyro_mmseg.video.frames import open_frames
 from hyro_mmseg.video.labelling import FrameLabeller
-from hyro_mmseg.video.writing import save_video
 from hyro_mmseg.vocabulary import Vocabulary
 
 _NO_WRITE_WILL_WORK = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
@@ -85,18 +88,25 @@ def label_video_file(
         args.threshold,
         args.refine,
     )
-    # A folder's name may have a dot in it, which starts no suffix.
-    name = Path(f'{video.resolve().name}.mp4' if video.is_dir() else video.name)
+    skip_done = getattr(args, 'skip_done', False)  # A caller's own arguments may lack these two.
     try:
         frames, count = open_frames(video, args.fps)
-        results = _progress(labeller.label(frames), count, 'frame')
-        stem = save_video(results, out, video, name, args.opacity)
+        frames = chain([next(frames)], frames)  # A file without a frame gets no stem.
+        output = out.open_video(video, video_name(video))
+        if skip_done and output.is_up_to_date():
+            print(f'Kept {video} from before, as {out.path / output.stem}.overlay.mp4')
+            return []
+        resumes = skip_done or not (getattr(args, 'overwrite', False) or output.was_finished())
+        done = output.frames_done() if resumes else 0
+        items = _progress(resumed(frames, done, labeller, args.every), count, 'frame')
+        write_video(iter(items), output, video, args.opacity)
     except InputError as error:
         if _ends_the_run(error):
             raise
         say(f'stopped: {error}')
         return [str(error)]
-    print(f'Labelled {video}, as {out.path / stem}.overlay.mp4')
+    before = f', keeping {done:,} frames from before' if done else ''
+    print(f'Labelled {video}{before}, as {out.path / output.stem}.overlay.mp4')
     return []
 
 

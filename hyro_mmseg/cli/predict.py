@@ -7,10 +7,10 @@ from pathlib import Path
 from hyro_mmseg._drawing import OPACITY
 from hyro_mmseg._photos import local_path
 from hyro_mmseg.apis.classes import names_a_list, to_vocabulary
-from hyro_mmseg.apis.output_folder import OutputFolder
 from hyro_mmseg.apis.photos import photos_in
 from hyro_mmseg.checkpoints import ModelFile, find_model
 from hyro_mmseg.cli import config_options
+from hyro_mmseg.cli._output_options import open_folder
 from hyro_mmseg.cli.labelling_inputs import label_photos, label_video_file, say
 from hyro_mmseg.cli.video_options import add_video_arguments
 from hyro_mmseg.errors import InputError, first_few
@@ -66,7 +66,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         '--opacity', type=float, default=OPACITY, metavar='SHARE', help="of the overlay's colours"
     )
     parser.add_argument(
-        '--skip-done', action='store_true', help='pass over photos that --out already has'
+        '--skip-done',
+        action='store_true',
+        help='pass over inputs that --out has with the same options',
+    )
+    parser.add_argument(
+        '--overwrite', action='store_true', help="also replace files that are edited, or not hyro's"
     )
     config_options.add_model_arguments(parser)
     video = add_video_arguments(parser, "take a folder's pictures as the frames of one video")
@@ -99,10 +104,11 @@ def run(args: argparse.Namespace) -> None:
     if far := predictor.unfamiliar(vocabulary):
         say(f'warning: {far}')
 
-    with OutputFolder(args.out, vocabulary, args.opacity, args.format) as out:
+    clips = [local_path(video) for video in videos]
+    with open_folder(dict(photos), clips, predictor, vocabulary, args) as out:
         if photos:
             problems += label_photos(dict(photos), predictor, vocabulary, out, args)
-        for video in map(local_path, videos):
+        for video in clips:
             problems += label_video_file(video, predictor, vocabulary, out, args)
     if outdated := out.outdated():
         say(f'warning: classes.json no longer describes {first_few(outdated)}, of an earlier run.')

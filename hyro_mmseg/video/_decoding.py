@@ -74,6 +74,18 @@ def decode(stream: Any, path: Path) -> Iterator[tuple[np.ndarray, float, float]]
         )
 
 
+def first_frame_time(path: Path) -> float:
+    """The time of the first frame that can be decoded, in seconds on the file's own clock."""
+    stream = open_video_stream(path)
+    with stream.container:
+        return next((frame.time or 0.0 for frame in _frames(stream)), 0.0)
+
+
+def is_join(step: Fraction, stream: Any) -> bool:
+    """Whether the seconds between two timestamps show that another recording starts there."""
+    return step <= 0 or (step > _LONGEST_PAUSE and _can_be_joined(stream))
+
+
 def _warn_of_first_frame(frame: Any, skipped: float, path: Path) -> None:
     if skipped > _MISSING:
         warnings.warn(
@@ -115,14 +127,13 @@ def _timed(frames: Iterable[Any], stream: Any, usual: float) -> Iterator[tuple[A
     # AVI stores no presentation times, so FFmpeg's guesses are out of order if there are B-frames.
     # Its decoding times are right. A file that was copied from an AVI has the same fault.
     by_decoding_time = stream.container.format.name == 'avi'
-    longest = _LONGEST_PAUSE if _can_be_joined(stream) else float('inf')
     last, time, duration = None, Fraction(0), Fraction(0)
     for frame in frames:
         if last is not None:
             presented, decoded = _step(last.pts, frame.pts), _step(last.dts, frame.dts)
             by_decoding_time = by_decoding_time or presented < 0 < decoded
             step = (decoded if by_decoding_time else presented) * stream.time_base
-            time += step if 0 < step <= longest else duration
+            time += duration if is_join(step, stream) else step
         last, duration = frame, frame.duration * stream.time_base or Fraction(usual)
         yield frame, float(time), float(duration)
 

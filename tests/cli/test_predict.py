@@ -69,7 +69,7 @@ def test_it_names_the_model_and_writes_the_classes(photos, tmp_path, capsys):
     assert main(['predict', 'a.jpg', *arguments]) == 0
     assert 'Model: starter' in capsys.readouterr().out
     written = sorted(path.name for path in (tmp_path / 'out').iterdir())
-    assert written == ['a.labels.png', 'a.overlay.png', 'classes.json']
+    assert written == ['.hyro', 'a.labels.png', 'a.overlay.png', 'classes.json']
     classes = json.loads((tmp_path / 'out' / 'classes.json').read_text('utf-8'))
     assert [(c['id'], c['name']) for c in classes] == [(0, '猫'), (1, '=1+1'), (2, 'background')]
     assert classes[0]['prompts'] == ['cat']

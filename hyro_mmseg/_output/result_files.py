@@ -1,0 +1,96 @@
+"""The files that hold a prediction, from which its overlay and every export can be made again.
+
+Whatever else a prediction needs to be read back is written and read here, and is listed in
+:func:`result_paths`.
+"""
+
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from hyro_mmseg._output.record import Record, file_digest, hash_of
+from hyro_mmseg._prediction import LABELS_SUFFIX, Prediction, save_labels
+from hyro_mmseg.datasets.files import read_mask
+from hyro_mmseg.errors import InputError
+from hyro_mmseg.formats.writer import Files, hex_colours
+from hyro_mmseg.vocabulary import Vocabulary
+
+CLASSES_FILE = 'classes.json'
+
+
+class BadResultError(InputError):
+    """A result's files were edited into something that cannot be read back."""
+
+
+def labels_path(folder: Path, stem: str) -> Path:
+    return folder / f'{stem}{LABELS_SUFFIX}'
+
+
+def result_paths(folder: Path, stem: str) -> list[Path]:
+    """The files that :func:`write_result` may write. An edit to any of them is a correction."""
+    return [labels_path(folder, stem)]
+
+
+def version_of(record: Record, stem: str) -> str:
+    """A hash of a result's files as they are now, with any corrections."""
+    return hash_of(sorted(filter(None, map(record.digest, result_paths(record.folder, stem)))))
+
+
+def version_of_drafts(drafts: Iterable[Path]) -> str:
+    """What :func:`version_of` will be once those drafts are in place."""
+    return hash_of(sorted(map(file_digest, drafts)))
+
+
+def write_result(
+    prediction: Prediction, folder: Path, stem: str, path_hash: str, files: Files
+) -> None:
+    """Write the label map first. Its notes say what it shows, should the record be lost."""
+    notes = {
+        'photo': path_hash,
+        'classes': json.dumps(prediction.names),
+        'confidence': json.dumps(prediction.class_confidences),
+    }
+    with files.writing(labels_path(folder, stem)) as draft:
+        save_labels(prediction.labels, len(prediction.vocabulary), draft, notes)
+
+
+def read_result(
+    folder: Path,
+    stem: str,
+    vocabulary: Vocabulary,
+    confidences: Mapping[str, float],
+    image: np.ndarray | None = None,
+) -> Prediction:
+    """Read a result back, with any corrections. Without ``image``, the photo is black.
+
+    Each pixel gets its class's mean confidence, or 1 if only a correction shows the class.
+    """
+    path = labels_path(folder, stem)
+    try:
+        ids = read_mask(path).ids
+    except InputError as error:
+        raise BadResultError(str(error)) from error
+    if ids is None or ids.max() >= len(vocabulary):
+        raise BadResultError(
+            f'{path} holds values that are not class indices below {len(vocabulary)}.'
+        )
+    if image is None:
+        image = np.broadcast_to(np.uint8(0), (*ids.shape, 3))
+    if image.shape[:2] != ids.shape:
+        raise BadResultError(f'{path} no longer has the size of its photo.')
+    means = np.array([confidences.get(str(i), 1) for i in range(len(vocabulary))], np.float32)
+    return Prediction(ids.astype(np.int64), None, image, vocabulary, None, means[ids])
+
+
+def classes_text(vocabulary: Vocabulary) -> str:
+    """The content of ``classes.json``."""
+    classes = (
+        {'id': index, 'name': name, 'colour': colour, 'prompts': vocabulary.prompts_of(index)}
+        for index, (name, colour) in enumerate(
+            zip(vocabulary.names, hex_colours(vocabulary), strict=True)
+        )
+    )
+    rows = ',\n'.join(f'  {json.dumps(row, ensure_ascii=False)}' for row in classes)
+    return f'[\n{rows}\n]\n'
