@@ -22,4 +22,6 @@ NAMES = {
     'datasets.files.rgb_of': '_photos.rgb_of',
     'datasets.files.save_labels': '_prediction.save_labels',
     'datasets.files.upright_size': '_photos.upright_size',
+    'formats.writer.Region': '_aliases.class_regions.Region',
+    'formats.writer.regions_of': '_aliases.class_regions.regions_of',
 }

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from hyro_mmseg.errors import InputError, first_few
 from hyro_mmseg.formats import coco, cvat, label_studio, labelme, yolo
+from hyro_mmseg.formats._cropped_cutouts import CroppedCutoutWriter, SoftCutoutWriter
+from hyro_mmseg.formats._panoptic import PanopticWriter
 from hyro_mmseg.formats.export import Export, read_json
 from hyro_mmseg.formats.pictures import CutoutWriter, PaletteWriter
 from hyro_mmseg.formats.summary import SummaryWriter
@@ -12,11 +14,14 @@ from hyro_mmseg.formats.writer import Writer
 
 WRITERS: dict[str, type[Writer]] = {
     'coco': coco.CocoWriter,
+    'coco-panoptic': PanopticWriter,
     'cvat': cvat.CvatWriter,
     'label-studio': label_studio.LabelStudioWriter,
     'yolo': yolo.YoloWriter,
     'palette': PaletteWriter,
     'cutout': CutoutWriter,
+    'cutout-cropped': CroppedCutoutWriter,
+    'cutout-soft': SoftCutoutWriter,
     'csv': SummaryWriter,
 }
 _READABLE = 'COCO JSON, or an export of CVAT, Label Studio, labelme, Roboflow or YOLO'

@@ -12,15 +12,17 @@ from pycocotools import mask as coco_mask
 
 from hyro_mmseg._prediction import Prediction
 from hyro_mmseg.formats import shapes
+from hyro_mmseg.formats._regions import Region, regions_of
 from hyro_mmseg.formats.export import Entry, Export, Shape, Size, reading, tidy
-from hyro_mmseg.formats.writer import MAKER, Files, Listed, Writer, regions_of
+from hyro_mmseg.formats.writer import MAKER, Files, Listed, Writer
 from hyro_mmseg.limits import check_image_size
+from hyro_mmseg.vocabulary import Vocabulary
 
 PANOPTIC = 'COCO panoptic'
 
 
 class CocoWriter(Writer):
-    """``annotations.json``, with a run-length mask for each class of each photo."""
+    """``annotations.json``, with a run-length mask for each object or whole class."""
 
     output = 'annotations.json'
     names_photos = True
@@ -30,34 +32,49 @@ class CocoWriter(Writer):
         annotations = []
         for region in regions_of(prediction):
             rle = coco_mask.encode(np.asfortranarray(region.mask, np.uint8))
-            annotations.append(
-                {
-                    'category_id': region.id + 1,
-                    'segmentation': {'size': [height, width], 'counts': rle['counts'].decode()},
-                    'bbox': coco_mask.toBbox(rle).tolist(),
-                    'area': int(coco_mask.area(rle)),
-                    'iscrowd': 0,
-                    'score': region.score,
-                }
-            )
-        return {'size': {'height': height, 'width': width}, 'annotations': annotations}
+            segmentation = {'size': [height, width], 'counts': rle['counts'].decode()}
+            annotations.append({**annotation_of(region), 'segmentation': segmentation})
+        size = {'height': height, 'width': width}
+        return {'size': size, 'things': list(prediction.things), 'annotations': annotations}
 
     def write_listing(self, photos: Sequence[Listed], files: Files) -> None:
-        images: list[dict] = []
-        annotations: list[dict] = []
+        listing = listing_of(photos, self.vocabulary)
+        annotations = listing['annotations']
         for number, photo in enumerate(photos, 1):
-            images.append({'id': number, 'file_name': photo.name, **photo.data['size']})
             for annotation in photo.data['annotations']:
                 annotations.append({'id': len(annotations) + 1, 'image_id': number, **annotation})
-        names = enumerate(self.vocabulary.names, 1)
-        data = {
-            'info': {'description': f'Model-labelled by {MAKER}'},
-            'licenses': [],
-            'categories': [{'id': id_, 'name': name, 'supercategory': ''} for id_, name in names],
-            'images': images,
-            'annotations': annotations,
-        }
-        files.write_text(self.path, json.dumps(data))
+        files.write_text(self.path, json.dumps(listing))
+
+
+def annotation_of(region: Region) -> dict:
+    """The fields that an instance's annotation and a panoptic segment share."""
+    left, top, right, bottom = region.box
+    return {
+        'category_id': region.label + 1,
+        'bbox': [left, top, right - left, bottom - top],
+        'area': region.area,
+        'iscrowd': 0,
+        'score': region.score,
+        **({} if region.track_id is None else {'track_id': region.track_id}),
+    }
+
+
+def listing_of(photos: Sequence[Listed], vocabulary: Vocabulary) -> dict[str, Any]:
+    """A COCO file with its images and categories, and no annotations yet."""
+    things = {index for photo in photos for index in photo.data['things']}
+    return {
+        'info': {'description': f'Model-labelled by {MAKER}'},
+        'licenses': [],
+        'categories': [
+            {'id': index + 1, 'name': name, 'supercategory': '', 'isthing': int(index in things)}
+            for index, name in enumerate(vocabulary.names)
+        ],
+        'images': [
+            {'id': number, 'file_name': photo.name, **photo.data['size']}
+            for number, photo in enumerate(photos, 1)
+        ],
+        'annotations': [],
+    }
 
 
 def read(path: Path, data: Any) -> Export | None:
@@ -84,7 +101,9 @@ def read(path: Path, data: Any) -> Export | None:
             entry = _look_up(entries, annotation, 'image_id')
             if 'segments_info' in annotation:
                 export.kind, export.complete = PANOPTIC, True
-                picture = path.with_suffix('') / Path(annotation['file_name']).name
+                picture = path.with_suffix('') / annotation['file_name']
+                if not picture.is_file():  # The name may start with another machine's folders.
+                    picture = path.with_suffix('') / picture.name
                 for segment in annotation['segments_info']:
                     draw = partial(_draw_segment, picture, int(segment['id']))
                     entry.shapes.append(Shape(_look_up(names, segment, 'category_id'), draw, where))

@@ -9,13 +9,13 @@ from functools import partial
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-import cv2
 import numpy as np
 from PIL import Image
 
 from hyro_mmseg._prediction import Prediction
 from hyro_mmseg.errors import InputError, first_few
 from hyro_mmseg.formats import shapes
+from hyro_mmseg.formats._regions import regions_of
 from hyro_mmseg.formats.export import Entry, Export, Shape, Size, read_xml, reading, tidy
 from hyro_mmseg.formats.writer import (
     MAKER,
@@ -24,7 +24,6 @@ from hyro_mmseg.formats.writer import (
     Writer,
     check_xml_text,
     hex_colours,
-    regions_of,
 )
 from hyro_mmseg.limits import check_image_size
 from hyro_mmseg.vocabulary import Vocabulary
@@ -53,10 +52,12 @@ class CvatWriter(Writer):
     def describe(self, prediction: Prediction) -> dict:
         masks = []
         for region in regions_of(prediction):
-            left, top, width, height = cv2.boundingRect(region.mask.astype(np.uint8))
-            runs = shapes.runs_of(region.mask[top : top + height, left : left + width])
-            box = {'left': left, 'top': top, 'width': width, 'height': height}
-            masks.append({'label': region.name, 'rle': ', '.join(map(str, runs)), **box})
+            left, top, right, bottom = region.box
+            box = {'left': left, 'top': top, 'width': right - left, 'height': bottom - top}
+            runs = ', '.join(map(str, shapes.runs_of(region.crop)))
+            # CVAT cannot import a track of masks, but it colours the shapes of a group alike.
+            group = {} if region.track_id is None else {'group_id': region.track_id}
+            masks.append({'label': region.name, 'rle': runs, **box, **group})
         height, width = prediction.labels.shape
         return {'size': {'width': width, 'height': height}, 'masks': masks}
 

@@ -13,6 +13,7 @@ from PIL import Image
 
 from hyro_mmseg._prediction import Prediction
 from hyro_mmseg.formats import shapes
+from hyro_mmseg.formats._regions import Region, regions_of
 from hyro_mmseg.formats.export import Entry, Export, Shape, Size, reading, tidy
 from hyro_mmseg.formats.writer import (
     MAKER,
@@ -21,7 +22,6 @@ from hyro_mmseg.formats.writer import (
     Writer,
     check_xml_text,
     hex_colours,
-    regions_of,
 )
 from hyro_mmseg.vocabulary import Vocabulary
 
@@ -57,21 +57,7 @@ class LabelStudioWriter(Writer):
             Image.fromarray(prediction.image).save(draft, quality=95)
 
     def describe(self, prediction: Prediction) -> dict:
-        height, width = prediction.labels.shape
-        results = [
-            {
-                'id': f'class{region.id}',
-                'type': 'brushlabels',
-                'from_name': 'tag',
-                'to_name': 'image',
-                'original_width': width,
-                'original_height': height,
-                'image_rotation': 0,
-                'score': region.score,
-                'value': {'format': 'rle', 'rle': _pack(region.mask), 'brushlabels': [region.name]},
-            }
-            for region in regions_of(prediction)
-        ]
+        results = [_result_of(region) for region in regions_of(prediction)]
         score = round(prediction.mean_confidence, 4)
         return {'model_version': MAKER, 'score': score, 'result': results}
 
@@ -94,6 +80,22 @@ class LabelStudioWriter(Writer):
             SubElement(labels, 'Label', value=name, background=colour)
         indent(view)
         files.write_text(self.path.with_suffix('.xml'), tostring(view, 'unicode') + '\n')
+
+
+def _result_of(region: Region) -> dict:
+    height, width = region.shape
+    return {
+        'id': f'class{region.label}' + ('' if region.number is None else f'-{region.number}'),
+        'type': 'brushlabels',
+        'from_name': 'tag',
+        'to_name': 'image',
+        'original_width': width,
+        'original_height': height,
+        'image_rotation': 0,
+        'score': region.score,
+        'value': {'format': 'rle', 'rle': _pack(region.mask), 'brushlabels': [region.name]},
+        **({} if region.track_id is None else {'meta': {'text': [f'track {region.track_id}']}}),
+    }
 
 
 def read(path: Path, data: Any) -> Export | None:

@@ -9,7 +9,8 @@ import numpy as np
 from PIL import Image
 
 from hyro_mmseg._prediction import Prediction
-from hyro_mmseg.formats.writer import Files, Writer, regions_of
+from hyro_mmseg.formats._regions import regions_of
+from hyro_mmseg.formats.writer import Files, Writer
 
 
 class PaletteWriter(Writer):
@@ -32,9 +33,13 @@ class PaletteWriter(Writer):
 
 
 class CutoutWriter(Writer):
-    """``cutouts/STEM.INDEX-NAME.png`` for each class that a photo shows, clear elsewhere."""
+    """``cutouts/STEM.INDEX-NAME.png`` for each class that a photo shows, transparent elsewhere.
+
+    An object has a file of its own, ``STEM.INDEX-NAME-NUMBER.png``.
+    """
 
     output = 'cutouts'
+    crop = soft = False
 
     def photo_paths(self, stem: str, source: Path | None) -> list[Path]:
         """Those that exist. Which classes the photo shows is not known yet."""
@@ -52,5 +57,6 @@ class CutoutWriter(Writer):
     def write_photo(self, prediction: Prediction, stem: str, files: Files) -> None:
         for region in regions_of(prediction):
             word = re.sub(r'\W+', '_', region.name)[:24]  # A name must not become a path.
-            with files.writing(self.path / f'{stem}.{region.id}-{word}.png') as draft:
-                prediction.cutout(region.name).save(draft, compress_level=1)
+            name = f'{region.label}-{word}' + ('' if region.number is None else f'-{region.number}')
+            with files.writing(self.path / f'{stem}.{name}.png') as draft:
+                prediction.cutout(region, self.crop, self.soft).save(draft, compress_level=1)

@@ -1,15 +1,18 @@
 """Converting between masks, polygons and runs. Points are ``(x, y)`` in pixels."""
 
 import math
+from functools import reduce
 
 import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 from pycocotools import mask as coco_mask
+from scipy.spatial import KDTree
 
 from hyro_mmseg.formats.export import Size
 
 _ELLIPSE_CORNERS = 180
+_THICKNESS_PER_STRAY = 10
 
 
 def points_of(values: ArrayLike) -> np.ndarray:
@@ -73,14 +76,37 @@ def from_runs(runs: list[int], size: Size) -> np.ndarray:
     return np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(size)
 
 
-def outlines_of(mask: np.ndarray) -> list[np.ndarray]:
-    """A polygon through the border pixels of each part. It reaches each hole by a slit."""
+def outlines_of(mask: np.ndarray, tolerance: float = 0) -> list[np.ndarray]:
+    """A polygon through the border pixels of each part. It reaches each hole by a slit.
+
+    Args:
+        tolerance: How many pixels a simplified polygon may stray from the border.
+    """
     rings, tree = cv2.findContours(mask.astype(np.uint8), cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
     parents = [] if tree is None else tree[0, :, 3].tolist()
-    outlines = {i: rings[i][:, 0] for i, parent in enumerate(parents) if parent < 0}
+    parts = {
+        i: [_simplified(rings[i], tolerance)] for i, parent in enumerate(parents) if parent < 0
+    }
     for ring, parent in zip(rings, parents, strict=True):
         if parent >= 0:
-            outer, hole = outlines[parent], ring[:, 0]
-            nearest = np.square(outer - hole[0]).sum(1).argmin()
-            outlines[parent] = np.vstack([outer[: nearest + 1], hole, hole[:1], outer[nearest:]])
-    return [outline for outline in outlines.values() if len(outline) > 2]
+            parts[parent].append(_simplified(ring, tolerance))
+    return [outline for outline in map(joined, parts.values()) if len(outline) > 2]
+
+
+def joined(polygons: list[np.ndarray]) -> np.ndarray:
+    """Make one polygon of several, by a line there and back between their nearest corners."""
+
+    def join(whole: np.ndarray, part: np.ndarray) -> np.ndarray:
+        distances, nearest = KDTree(part).query(whole)
+        start = distances.argmin()
+        part = np.roll(part, -nearest[start], axis=0)
+        return np.vstack([whole[: start + 1], part, part[:1], whole[start:]])
+
+    return reduce(join, polygons)
+
+
+def _simplified(ring: np.ndarray, tolerance: float) -> np.ndarray:
+    """A thin ring is given less room to stray, so that it keeps its shape."""
+    thickness = cv2.contourArea(ring) / max(1, cv2.arcLength(ring, closed=True))
+    corners = cv2.approxPolyDP(ring, min(tolerance, thickness / _THICKNESS_PER_STRAY), closed=True)
+    return (corners if tolerance and len(corners) > 2 else ring)[:, 0]

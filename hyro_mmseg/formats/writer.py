@@ -4,7 +4,7 @@
 
 import re
 from abc import ABC
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -18,15 +18,6 @@ from hyro_mmseg.vocabulary import Vocabulary
 
 MAKER = 'hyro-mmseg'
 _SIGNED_WITHIN = 2**24
-
-
-class Region(NamedTuple):
-    """All the pixels of one class in a photo, and their mean confidence."""
-
-    id: int
-    name: str
-    mask: np.ndarray
-    score: float
 
 
 class Files(Protocol):
@@ -126,15 +117,6 @@ class Writer(ABC):
         if not ours:
             raise InputError(
                 f'{path} exists, and was not written by hyro. Move it, or use another folder.'
-            )
-
-
-def regions_of(prediction: Prediction) -> Iterator[Region]:
-    """The classes that a photo shows, apart from the background."""
-    for index, score in prediction.class_confidences.items():
-        if index != prediction.vocabulary.background:
-            yield Region(
-                index, prediction.names[index], prediction.labels == index, round(score, 4)
             )
 
 

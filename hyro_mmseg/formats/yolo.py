@@ -1,10 +1,13 @@
 """Ultralytics' YOLO segmentation format: a text file of polygons for each photo."""
 
 import os
+import re
 import shutil
+import zlib
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from urllib.parse import quote
 
 import numpy as np
 import yaml
@@ -12,7 +15,14 @@ from PIL import Image
 
 from hyro_mmseg._prediction import Prediction
 from hyro_mmseg.formats import shapes
-from hyro_mmseg.formats._yolo_layout import CLASS_LIST, LABELS, labels_below, labels_of_splits
+from hyro_mmseg.formats._regions import Region, regions_of
+from hyro_mmseg.formats._yolo_layout import (
+    CLASS_LIST,
+    IMAGES,
+    LABELS,
+    labels_below,
+    labels_of_splits,
+)
 from hyro_mmseg.formats.export import (
     Entry,
     Export,
@@ -23,50 +33,104 @@ from hyro_mmseg.formats.export import (
     reading,
     tidy,
 )
-from hyro_mmseg.formats.writer import MAKER, Files, Listed, Writer, regions_of
+from hyro_mmseg.formats.writer import MAKER, Files, Listed, Writer
+from hyro_mmseg.vocabulary import BACKGROUND
+
+_PHOTOS_PER_VAL_PHOTO = 5
+_HAS_BACKGROUND = 'has_background'
+_BREAKS_A_LIST = re.compile('[\x00-\x1f\x85\u2028\u2029\ud800-\udfff]')
+_TRAINING_SIDE = 640  # Ultralytics shrinks photos to this, so finer detail in a polygon is lost.
+_WITHIN_PIXEL = 0.45  # Some readers round a corner, and others round it down.
 
 
 class YoloWriter(Writer):
-    """``yolo/``, with ``data.yaml``, ``labels/`` and a copy of the photos in ``images/``."""
+    """``yolo/``, with ``data.yaml``, two lists of photos, ``labels/`` and copies in ``images/``."""
 
     output = 'yolo'
-    companions = ('yolo/data.yaml',)
+    companions = ('yolo/data.yaml', 'yolo/train.txt', 'yolo/val.txt')
 
     def photo_paths(self, stem: str, source: Path | None) -> list[Path]:
-        labels, image = self.path / LABELS / f'{stem}.txt', self._image_path(stem, source)
-        return [labels, image] if image else [labels]
+        labels, image = self._label_path(stem), self._image_path(stem, source)
+        return [labels] if _is_same_file(image, source) else [labels, image]
 
     def write_photo(self, prediction: Prediction, stem: str, files: Files) -> None:
+        background = self.vocabulary.background
         lines = []
         for region in regions_of(prediction):
-            for outline in shapes.outlines_of(region.mask):
-                shares = (outline + 0.5) / region.mask.shape[::-1]
-                lines.append(f'{region.id} {" ".join(f"{x:.6f}" for x in shares.flat)}\n')
-        files.write_text(self.path / LABELS / f'{stem}.txt', ''.join(lines))
-        if image := self._image_path(stem, prediction.path):
+            index = region.label - (background is not None and background < region.label)
+            for polygon in _polygons_of(region):
+                lines.append(f'{index} {" ".join(f"{x:.6f}" for x in polygon.flat)}\n')
+        files.write_text(self._label_path(stem), ''.join(lines))
+        if not _is_same_file(image := self._image_path(stem, prediction.path), prediction.path):
             with files.writing(image) as draft:
                 if prediction.path and image.suffix != '.png':
                     shutil.copyfile(prediction.path, draft)
                 else:
                     Image.fromarray(prediction.image).save(draft, compress_level=1)
 
+    def describe(self, prediction: Prediction) -> str:
+        return self._suffix_of_copy(prediction.path)
+
     def write_listing(self, photos: Sequence[Listed], files: Files) -> None:
-        data = {'train': 'images', 'val': 'images', 'names': dict(enumerate(self.vocabulary.names))}
-        text = yaml.safe_dump(data, allow_unicode=True, sort_keys=False)
-        heading = f'# Model-labelled by {MAKER}. Point val at other photos before you train.\n'
-        files.write_text(self.path / 'data.yaml', heading + text)
+        """Set aside a fifth of the photos to validate on, by a shuffle that never changes."""
+        lines = [f'./{IMAGES}/{_safe_stem(photo.stem)}{photo.data}\n' for photo in photos]
+        lines.sort(key=lambda line: zlib.crc32(line.encode()))
+        count = max(1, len(lines) // _PHOTOS_PER_VAL_PHOTO)
+        files.write_text(self.path / 'val.txt', ''.join(sorted(lines[:count])))
+        files.write_text(self.path / 'train.txt', ''.join(sorted(lines[count:] or lines)))
+
+        background = self.vocabulary.background
+        names = [name for index, name in enumerate(self.vocabulary.names) if index != background]
+        settings: dict[str, object] = {
+            'train': 'train.txt',
+            'val': 'val.txt',
+            'names': dict(enumerate(names)),
+        }
+        if background is not None:  # For our reader. To Ultralytics, all the rest is background.
+            settings[_HAS_BACKGROUND] = True
+        text = yaml.safe_dump(settings, allow_unicode=True, sort_keys=False)
+        files.write_text(self.path / 'data.yaml', f'# Model-labelled by {MAKER}.\n{text}')
 
     def close(self) -> None:
         self._refuse_foreign(self.path / 'data.yaml')
         super().close()
 
-    def _image_path(self, stem: str, source: Path | None) -> Path | None:
-        """Where a photo's copy goes, or ``None`` if the photo already lies there."""
-        path = self.path / 'images' / stem
-        if source and source.resolve() == Path(f'{path}{source.suffix}').resolve():
-            return None
-        is_jpeg = source and source.suffix.lower() in ('.jpg', '.jpeg')
-        return Path(f'{path}{source.suffix if source and is_jpeg else ".png"}')
+    def _label_path(self, stem: str) -> Path:
+        return self.path / LABELS / f'{_safe_stem(stem)}.txt'
+
+    def _image_path(self, stem: str, source: Path | None) -> Path:
+        return self.path / IMAGES / f'{_safe_stem(stem)}{self._suffix_of_copy(source)}'
+
+    def _suffix_of_copy(self, source: Path | None) -> str:
+        """A JPEG is copied, and a photo already in ``images/`` stays. Others become PNG."""
+        is_here = source and source.resolve().is_relative_to((self.path / IMAGES).resolve())
+        if source and (is_here or source.suffix.lower() in ('.jpg', '.jpeg')):
+            return source.suffix
+        return '.png'
+
+
+def _safe_stem(stem: str) -> str:
+    """Rename what Ultralytics would misread.
+
+    It looks for a label beside the last folder called ``images``, so a user's own folder of that
+    name becomes ``_images``. It reads lists of photos as lines of UTF-8, so any character that
+    would break those is percent-encoded.
+    """
+    stem = re.sub(rf'(?<![^/])(?=_*{IMAGES}/)', '_', stem)
+    return _BREAKS_A_LIST.sub(lambda match: quote(match[0], errors='surrogateescape'), stem)
+
+
+def _is_same_file(path: Path, source: Path | None) -> bool:
+    return source is not None and source.resolve() == path.resolve()
+
+
+def _polygons_of(region: Region) -> list[np.ndarray]:
+    """One polygon for an object, or one for each part of a class, with corners from 0 to 1."""
+    polygons = shapes.outlines_of(region.crop, max(1, max(region.shape) / _TRAINING_SIDE))
+    if region.number is not None:
+        height, width = region.crop.shape  # Its box stands in for an object too thin to outline.
+        polygons = [shapes.joined(polygons or [shapes.rectangle(0, 0, width - 1, height - 1)])]
+    return [(polygon + region.box[:2] + _WITHIN_PIXEL) / region.shape[::-1] for polygon in polygons]
 
 
 def read(path: Path) -> Export | None:
@@ -97,6 +161,8 @@ def _read_labels(path: Path, files: Sequence[Path], settings: Mapping) -> Export
         pairs = enumerate(listed) if isinstance(listed, list) else listed.items()
         names = dict(sorted((int(index), tidy(name)) for index, name in pairs))
     export = Export('YOLO', path, list(dict.fromkeys(names.values())), ordered=False)
+    if _HAS_BACKGROUND in settings and BACKGROUND not in export.names:
+        export.names.append(BACKGROUND)
     for file in files:
         name = os.path.relpath(file, path if path.is_dir() else path.parent)
         export.entries.append(entry := Entry(name))

@@ -1,0 +1,1 @@
+"""Our exports, opened by the tools that they are meant for."""
