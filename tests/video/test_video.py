@@ -101,7 +101,7 @@ def test_what_is_no_video_is_named_and_the_rest_is_done(predict, tmp_path, capsy
 
 def test_a_gif_and_the_other_formats(predict):
     first, *rest = map(Image.fromarray, pan(3))
-    first.save('a.gif', append_images=rest, duration=200)
+    first.save('a.gif', save_all=True, append_images=rest, duration=200)
     assert predict('a.gif', '--format', 'coco') == 0
     assert [round(frame.time, 3) for frame in overlay_of('a')] == [0, 0.2, 0.4]
     source = open_source(images='out/a', masks='out/annotations.json')

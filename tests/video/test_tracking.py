@@ -1,0 +1,114 @@
+from dataclasses import replace
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import pytest
+
+from hyro_mmseg._instance import Instance
+from hyro_mmseg.video._tracking import Tracker
+from tests.helpers import noise_photo
+
+HEIGHT, WIDTH, FPS = 64, 160, 25
+RED, BLUE = (220, 40, 40), (40, 40, 220)
+
+
+class Shape(NamedTuple):
+    """Centred at ``x`` in the first frame. A ``label`` of ``None`` makes it part of the scenery."""
+
+    x: float
+    speed: float
+    colour: tuple = RED
+    label: int | None = 0
+    square: bool = False
+    y: int = 32
+    radius: int = 10
+
+
+def film(shapes, count, shake=0, merge=False, seed=0):
+    """Give each frame, and its objects from left to right, each named by its index in ``shapes``.
+
+    Later shapes hide earlier ones. The camera jumps by up to ``shake`` pixels. With ``merge``,
+    shapes that touch are found as one object.
+    """
+    scene = cv2.GaussianBlur(noise_photo(HEIGHT + 1, WIDTH + 40, seed), (0, 0), 1.5)
+    rows, columns = np.indices((HEIGHT, WIDTH))
+    jumps = np.random.default_rng(seed).integers(shake + 1, size=count)
+    for number, camera in enumerate(jumps):
+        image, owners = scene[:HEIGHT, camera : camera + WIDTH].copy(), np.full(rows.shape, -1)
+        for index, shape in enumerate(shapes):
+            across, down = columns + camera - shape.x - number * shape.speed, rows - shape.y
+            distance = (
+                np.maximum(abs(across), abs(down)) if shape.square else np.hypot(across, down)
+            )
+            inside = distance <= shape.radius
+            image[inside], owners[inside] = shape.colour, -1 if shape.label is None else index
+        objects = [
+            Instance.from_mask(owners == index, str(index), shapes[index].label)
+            for index in np.unique(owners[owners >= 0])
+        ]
+        if merge and len(objects) > 1 and cv2.connectedComponents(np.uint8(owners >= 0))[0] == 2:
+            objects = [Instance.from_mask(owners >= 0, 'merged', 0)]
+        yield image, sorted(objects, key=lambda one: one.box)
+
+
+def track(frames):
+    tracker = Tracker()
+    return [tracker.step(*frame, number / FPS) for number, frame in enumerate(frames)]
+
+
+def ids_by_name(frames):
+    ids = {}
+    for objects in track(frames):
+        for one in objects:
+            ids.setdefault(one.name, set()).add(one.track_id)
+    return ids
+
+
+@pytest.mark.parametrize('merge', [False, True])
+@pytest.mark.parametrize(
+    ('other', 'shake'),
+    [
+        (Shape(140, -4, BLUE, square=True), 0),
+        (Shape(140, -4), 0),
+        (Shape(140, -4), 8),
+        (Shape(80, 0, radius=14), 0),
+        (Shape(50, 2, y=36), 0),
+    ],
+    ids=['another', 'its twin', 'its twin, by hand', 'a larger one at rest', 'a slower twin'],
+)
+def test_shapes_that_cross_keep_their_ids(other, shake, merge):
+    ids = ids_by_name(film([Shape(20, 4), other], 31, shake, merge))
+    assert (ids['0'], ids['1']) == ({1}, {2}) and ids.get('merged', set()) <= {1, 2}
+
+
+def test_shapes_that_meet_and_turn_back_are_told_apart_by_colour():
+    there = list(film([Shape(30, 3), Shape(130, -3, BLUE)], 16, merge=True))
+    ids = ids_by_name(there + there[::-1])
+    assert (ids['0'], ids['1']) == ({1}, {2})
+
+
+@pytest.mark.parametrize(('speed', 'count', 'expected'), [(4, 32, {1}), (0.8, 140, {1, 2})])
+def test_an_id_lasts_through_a_short_occlusion_alone(speed, count, expected):
+    wall = Shape(80, 0, (90, 90, 90), label=None, square=True, radius=30)
+    frames = list(film([Shape(20, speed), wall], count))
+    assert sum(not objects for _, objects in frames) >= 9
+    assert ids_by_name(frames) == {'0': expected}
+
+
+def test_what_takes_a_hidden_objects_place_is_new_if_its_colour_or_class_differs():
+    shapes = Shape(80, 0), Shape(80, 0, BLUE), Shape(80, 0, label=1), Shape(80, 0)
+    frames = [next(film([shape._replace(radius=6)], 1)) for shape in shapes]
+    assert [one.track_id for (one,) in track(frames)] == [1, 2, 3, 1]
+
+
+def test_a_cut_ends_every_track():
+    frames = [*film([Shape(80, 0)], 2), *film([Shape(80, 0)], 2, seed=1)]
+    assert [one.track_id for (one,) in track(frames)] == [1, 1, 2, 2]
+
+
+def test_saved_ids_are_kept_and_continued():
+    frames = list(film([Shape(20, 4), Shape(178, -4, BLUE, y=12)], 6))
+    image, (first,) = frames[0]
+    frames[0] = image, [replace(first, track_id=7)]
+    assert ids_by_name(frames) == {'0': {7}, '1': {8}}
