@@ -39,7 +39,7 @@ _VOC_BACKGROUND = (
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """Class names, the prompts that ask for them, and the class that each prompt votes for.
+    """Class names, the prompts that ask for them, and the class of each prompt.
 
     A prompt is a bare phrase such as ``traffic light``; the model puts it into its own template.
     A pixel goes to the class of its best prompt. ``colours``, if given, are RGB, one a class.
@@ -148,6 +148,11 @@ class Vocabulary:
         )
 
     @property
+    def class_of_prompt(self) -> tuple[int, ...]:
+        """The index of each prompt's class. Files and configs store it as ``votes``."""
+        return self.votes
+
+    @property
     def background(self) -> int | None:
         """The index of the class that is named ``background``, if there is one."""
         names = [name.casefold() for name in self.names]
@@ -168,7 +173,7 @@ class Vocabulary:
 def prompts_among(phrases: list[str], any_script: bool = False) -> list[str]:
     """A class's distinct phrases: those with Latin letters if it has any, unless ``any_script``.
 
-    To a text tower that reads only English, words of other scripts are alike, and would win pixels.
+    A text encoder that reads only English finds other scripts alike, and they would win pixels.
     """
     latin = [phrase for phrase in phrases if not phrase or re.search('[A-Za-z0-9]', phrase)]
     return list(dict.fromkeys(phrases if any_script else latin or phrases))

@@ -14,6 +14,8 @@ _ACCEPTED = {
     ('hyro_mmseg.errors.blaming_config_of', _NOW_AN_ALIAS),
     ('hyro_mmseg.models.backbones.base.fit', _NOW_AN_ALIAS),
     ('hyro_mmseg.models.decode_heads.upsampling.UpsamplingStage.steer', _NOW_AN_ALIAS),
+    # Its base class is Prediction, as before; griffe compares the paths.
+    ('hyro_mmseg.video.labelling.FramePrediction', griffe.BreakageKind.CLASS_REMOVED_BASE),
     # The default model is hyro-siglip2.
     ('hyro_mmseg.apis.predictor.Predictor.__init__', griffe.BreakageKind.PARAMETER_CHANGED_DEFAULT),
 }

@@ -1,12 +1,12 @@
 """Time and peak memory of a config's model, on random input."""
 
 import contextlib
+import copy
 import gc
 import re
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,9 +19,6 @@ from mmseg.structures import SegDataSample
 
 from hyro_mmseg.engine.loading import build_model
 from hyro_mmseg.errors import as_config_error
-from hyro_mmseg.models.segmentors.inference import label_photo
-from hyro_mmseg.models.segmentors.labelling import ScoreMaps
-from hyro_mmseg.models.segmentors.tiles import Tile
 from hyro_mmseg.vocabulary import Vocabulary
 
 _INPUT = (3, 640, 853)
@@ -96,7 +93,7 @@ class Benchmark:
 
     def training(self) -> Measure:
         """Forward, backward and the optimiser's step, for one crop with COCO-Stuff's classes."""
-        model = self._model().train()
+        model = self._model(self.config).train()
         with as_config_error('the optimiser'):
             optimiser = build_optim_wrapper(model, self.config.optim_wrapper)
         vocabulary, side = _vocabulary(171), model.protocol.view_size
@@ -112,16 +109,17 @@ class Benchmark:
 
         return self._measure('training step, one image, 171 classes', step)
 
-    def _model(self) -> Any:
+    def _model(self, config: Config) -> Any:
         gc.collect()  # the model before it
-        model = build_model(self.config).to(self.device)
+        model = build_model(config).to(self.device)
         if self.compiled:
             model.decode_head.compile()
         return model
 
     def _model_for_testing(self, **protocol: Any) -> Any:
-        model = self._model().eval()
-        model.protocol = replace(model.protocol, **protocol)
+        config = copy.deepcopy(self.config)
+        config.merge_from_dict({f'model.test_cfg.{key}': value for key, value in protocol.items()})
+        model = self._model(config).eval()
         model.freeze_for_testing()
         return model
 
@@ -146,13 +144,8 @@ class Benchmark:
 
 
 def _label(model: Any, image: torch.Tensor, size: tuple[int, int], vocabulary: Vocabulary) -> None:
-    protocol = model.protocol
-
-    def score_maps(tile: Tile) -> Iterator[ScoreMaps]:
-        features = model.encode(protocol.views(tile.of(image)))
-        return model.score_maps(features, vocabulary, protocol)
-
-    label_photo(score_maps, image, vocabulary, protocol, size).labels.cpu()
+    sample = SegDataSample(metainfo={'vocabulary': vocabulary, 'ori_shape': size})
+    model.predict(image[None], [sample])[0].pred_sem_seg.data.cpu()
 
 
 def _vocabulary(count: int) -> Vocabulary:

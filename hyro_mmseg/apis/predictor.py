@@ -3,72 +3,40 @@
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
-from itertools import islice
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, cast, overload
 
 import numpy as np
 import torch
 from tqdm import tqdm
 
-from hyro_mmseg._photos import Photo, local_path, to_pixels
+from hyro_mmseg._inference.encoding import EncodedPhoto, Features, encode_tiles, to_tensor
+from hyro_mmseg._inference.labelling import check_threshold, to_prediction
+from hyro_mmseg._inference.pipeline import label_features
+from hyro_mmseg._inference.preparing import ImagePreparer
+from hyro_mmseg._inference.protocol import Protocol
+from hyro_mmseg._photos import Photo, path_of, to_pixels
 from hyro_mmseg._prediction import Prediction
-from hyro_mmseg._prefetch import attempt, read_ahead
-from hyro_mmseg.apis.background import background_words
-from hyro_mmseg.apis.classes import Classes, to_vocabulary, with_background
-from hyro_mmseg.apis.familiarity import Familiarity
+from hyro_mmseg._prefetch import attempt
+from hyro_mmseg._words.classes import Classes
+from hyro_mmseg._words.familiarity import Familiarity
+from hyro_mmseg._words.query import Query, Templates, embed
+from hyro_mmseg._words.resolving import resolve
+from hyro_mmseg.apis._batches import read_and_encode
 from hyro_mmseg.apis.loading import open_model
 from hyro_mmseg.apis.photos import photos_in
-from hyro_mmseg.apis.preparing import ImagePreparer
 from hyro_mmseg.errors import InputError, as_config_error, first_few
 from hyro_mmseg.limits import check_share
-from hyro_mmseg.models.segmentors.encodings import Features
-from hyro_mmseg.models.segmentors.inference import label_photo
-from hyro_mmseg.models.segmentors.labelling import LabelMap, ScoreMaps
-from hyro_mmseg.models.segmentors.protocol import Protocol
-from hyro_mmseg.models.segmentors.tiles import Tile
 from hyro_mmseg.vocabulary import Vocabulary
 
 _SMALLEST_TILE = 32
 _GPU_BATCH = 8
 
 
-@dataclass(frozen=True, eq=False)
-class EncodedPhoto:
-    """What :meth:`Predictor.encode` returns. Give it to that predictor in place of the photo."""
-
-    pixels: np.ndarray = field(repr=False)
-    path: Path | None
-    protocol: Protocol
-    features: dict[Tile, Features] = field(repr=False)
-    owner: object = field(repr=False)
-
-    @property
-    def tensor(self) -> torch.Tensor:
-        """The pixels as ``(3, H, W)``."""
-        return torch.from_numpy(self.pixels).permute(2, 0, 1)
-
-    def labelled(
-        self, result: LabelMap, vocabulary: Vocabulary, threshold: float | None = None
-    ) -> Prediction:
-        """This photo with a label map. Pixels less confident than ``threshold`` are background."""
-        labels, confidence, scores = result
-        if threshold is not None:
-            labels.masked_fill_(confidence < threshold, vocabulary.background or 0)
-        return Prediction(
-            labels.cpu().numpy(),
-            None if scores is None else scores.cpu().numpy(),
-            self.pixels,
-            vocabulary,
-            self.path,
-            confidence.cpu().numpy(),
-        )
-
-
 class Predictor:
-    """Loads a model once, and labels any photo with any classes.
+    """Load a model once, and label any photo with any classes.
 
     >>> result = Predictor()('street.jpg', ['road', 'car', 'person', 'sky'])
     >>> result.overlay().save('overlay.png')
@@ -78,7 +46,7 @@ class Predictor:
             ``'hyro-siglip2'``.
         device: By default a GPU, if there is one.
         cfg_options: Changes to the model's config, as in ``{'model.test_cfg.shortlist': 32}``.
-        precision: ``'bfloat16'`` or ``'float16'`` runs the image towers and the head in that type.
+        precision: ``'bfloat16'`` or ``'float16'`` runs the image encoders and the head in it.
     """
 
     def __init__(
@@ -95,12 +63,21 @@ class Predictor:
         self.name = name
         self.path = path
         self.model = segmentor
-        self.device: torch.device = segmentor.data_preprocessor.device
         self.own_classes = file.own_classes
         with as_config_error(str(self.path)):
             self._prepare = ImagePreparer(self.model, file.test_pipeline)
         self._trained_on = file.trained_on or ()
         self._familiarity = Familiarity(self.model.backbone, self._trained_on)
+
+    @property
+    def device(self) -> torch.device:
+        return self.model.data_preprocessor.device
+
+    @overload
+    def __call__(self, image: list | tuple, *args: Any, **kwargs: Any) -> list[Prediction]: ...
+
+    @overload
+    def __call__(self, image: Photo | EncodedPhoto, *args: Any, **kwargs: Any) -> Prediction: ...
 
     def __call__(
         self,
@@ -109,11 +86,11 @@ class Predictor:
         scores: bool = False,
         *,
         background: bool = False,
-        templates: str | Sequence[str] | None = None,
+        templates: Templates = None,
         threshold: float | None = None,
         refine: bool | None = None,
         tile: int | None = None,
-    ) -> Any:
+    ) -> Prediction | list[Prediction] | Iterator[Prediction]:
         """Label a photo. A list gives a list of :class:`Prediction`, and a folder an iterator.
 
         Args:
@@ -136,41 +113,37 @@ class Predictor:
             )
         if far := self.unfamiliar(vocabulary):
             warnings.warn(far, stacklevel=2)
+        query = self._embed(vocabulary, templates)
         options: dict[str, Any] = {
             'scores': scores,
-            'templates': templates,
             'threshold': threshold,
             'refine': refine,
             'tile': tile,
         }
         if isinstance(image, list | tuple):
-            return [self.predict(one, vocabulary, **options) for one in image]
-        if isinstance(image, str | os.PathLike) and os.path.isdir(folder := local_path(image)):
-            self.protocol(refine=refine, tile=tile, threshold=threshold)  # or each would be skipped
+            return [self.predict(one, query, **options) for one in image]
+        if (folder := path_of(image)) and os.path.isdir(folder):
+            self.protocol(**options)  # A bad option is no fault of a photo.
             paths = photos_in(folder)
-            return _skipping_bad_photos(self.predict_each(paths, vocabulary, **options), len(paths))
-        return self.predict(cast(Photo, image), vocabulary, **options)
+            return _skipping_bad_photos(self.predict_each(paths, query, **options), len(paths))
+        return self.predict(cast(Photo, image), query, **options)
 
     @torch.inference_mode()
     def vocabulary(
         self,
         classes: Classes | None = None,
         background: bool = False,
-        templates: str | Sequence[str] | None = None,
+        templates: Templates = None,
     ) -> Vocabulary:
         """Read the classes and embed them, so that a bad name is refused before any photo."""
         if classes is None and (classes := self.own_classes) is None:
             raise InputError(f'{self.name} has no classes of its own. Name some.')
-        vocabulary = to_vocabulary(classes, getattr(self.model.backbone, 'multilingual', False))
-        vocabulary = self.model.as_tuned(vocabulary)
-        if background:
-            things = background_words(self.model, self._trained_on, vocabulary)
-            vocabulary = with_background(vocabulary, things)
+        vocabulary = resolve(self.model, classes, background, self._trained_on)
         self.model.extract_text(vocabulary, templates)
         return vocabulary
 
     def unfamiliar(self, vocabulary: Vocabulary) -> str:
-        """A warning of the classes that are far from all that the model was trained on, or ''."""
+        """Word a warning about classes far from the model's training words, or return ''."""
         far = self._familiarity.far_classes(vocabulary)
         if not far:
             return ''
@@ -189,7 +162,7 @@ class Predictor:
         tile: int | None = None,
         threshold: float | None = None,
     ) -> Protocol:
-        """The model's test protocol with those options, each of which is checked."""
+        """Check those options, and return the model's test protocol with them."""
         if threshold is not None:
             check_share('threshold', threshold)
         protocol = replace(self.model.protocol, keep_scores=scores)
@@ -203,10 +176,11 @@ class Predictor:
 
     @torch.inference_mode()
     def encode(self, image: Photo, *, tile: int | None = None) -> EncodedPhoto:
-        """Run the image towers, so that each vocabulary after this costs only the head."""
-        photo = self._read(image, self.protocol(tile=tile))
-        tiles = photo.protocol.tiles(photo.pixels.shape[:2])
-        return replace(photo, features={part: self._encode(photo, part) for part in tiles})
+        """Run the image encoders, so that each vocabulary after this costs only the head."""
+        pixels, protocol = to_pixels(image), self.protocol(tile=tile)
+        features = encode_tiles(self.model, self._prepare, pixels, protocol)
+        by_tile = dict(zip(protocol.tiles(pixels.shape[:2]), features, strict=True))
+        return EncodedPhoto(pixels, path_of(image), protocol, by_tile, self.model)
 
     @torch.no_grad()
     def encode_whole(self, pixels: np.ndarray) -> Features:
@@ -217,9 +191,9 @@ class Predictor:
     def predict(
         self,
         image: Photo | EncodedPhoto,
-        vocabulary: Vocabulary,
+        vocabulary: Vocabulary | Query,
         scores: bool = False,
-        templates: str | Sequence[str] | None = None,
+        templates: Templates = None,
         *,
         threshold: float | None = None,
         refine: bool | None = None,
@@ -227,24 +201,23 @@ class Predictor:
     ) -> Prediction:
         """Label one photo, with classes that :meth:`vocabulary` has read."""
         protocol = self.protocol(scores, refine, tile, threshold)
-        if threshold is not None and vocabulary.background is None:
-            raise InputError('A threshold needs a vocabulary with a background class.')
-        photo = image if isinstance(image, EncodedPhoto) else self._read(image, protocol)
-        if photo.owner is not self.model or tile not in (None, photo.protocol.crop_size):
+        query = self._embed(vocabulary, templates)
+        check_threshold(threshold, query.vocabulary)
+        if not isinstance(image, EncodedPhoto):
+            pixels, path = to_pixels(image), path_of(image)
+            features = encode_tiles(self.model, self._prepare, pixels, protocol)
+        elif image.owner is self.model and tile in (None, image.protocol.crop_size):
+            pixels, path, features = image.pixels, image.path, iter(image.features.values())
+            protocol = replace(image.protocol, keep_scores=scores, refine=protocol.refine)
+        else:
             raise InputError('That photo was encoded by another predictor, or with another tile.')
-        protocol = replace(photo.protocol, keep_scores=scores, refine=protocol.refine)
-
-        def score_maps(part: Tile) -> Iterator[ScoreMaps]:
-            features = photo.features.get(part) or self._encode(photo, part)
-            return self.model.score_maps(features, vocabulary, protocol, templates)
-
-        result = label_photo(score_maps, photo.tensor, vocabulary, protocol)
-        return photo.labelled(result, vocabulary, threshold)
+        result = label_features(self.model, features, to_tensor(pixels), query, protocol)
+        return to_prediction(result, pixels, query.vocabulary, path, threshold)
 
     def predict_each(
         self,
         paths: Iterable[Path],
-        vocabulary: Vocabulary,
+        vocabulary: Vocabulary | Query,
         batch_size: int | None = None,
         **options: Any,
     ) -> Iterator[tuple[Path, Prediction | InputError]]:
@@ -253,38 +226,23 @@ class Predictor:
         The next photo is decoded meanwhile, and ``batch_size`` untiled ones are encoded at once:
         by default 1 on a CPU and 8 elsewhere.
         """
+        query = self._embed(vocabulary, options.pop('templates', None))
         protocol = self.protocol(tile=options.get('tile'))
-        photos = read_ahead(partial(self._read, protocol=protocol), paths)
         usual = 1 if self.device.type == 'cpu' else _GPU_BATCH
         batch_size = 1 if protocol.mode == 'slide' else batch_size or usual
-        while batch := list(islice(photos, batch_size)):
-            self._encode_together([photo for _, photo in batch if isinstance(photo, EncodedPhoto)])
-            for path, photo in batch:
-                if isinstance(photo, InputError):
-                    yield path, photo
-                else:
-                    yield path, attempt(path, partial(self.predict, photo, vocabulary, **options))
+
+        def label(path: Path, photo: np.ndarray | EncodedPhoto) -> Prediction:
+            return replace(self.predict(photo, query, **options), path=path_of(path))
+
+        for path, photo in read_and_encode(self.model, self._prepare, paths, protocol, batch_size):
+            if isinstance(photo, InputError):
+                yield path, photo
+            else:
+                yield path, attempt(path, partial(label, path, photo))
 
     @torch.inference_mode()
-    def _encode_together(self, photos: list[EncodedPhoto]) -> None:
-        """Fill in the features of untiled photos in one pass. If that fails, each goes alone."""
-        if len(photos) < 2:
-            return
-        try:
-            views = [photo.protocol.views(self._prepare(photo.pixels)) for photo in photos]
-            encoded = self.model.encode(torch.cat(views)).split(len(views[0]))
-        except (InputError, torch.OutOfMemoryError):
-            return
-        for photo, features in zip(photos, encoded, strict=True):
-            photo.features[Tile(0, 0, *photo.pixels.shape[:2])] = features
-
-    def _read(self, image: Photo, protocol: Protocol) -> EncodedPhoto:
-        path = local_path(image) if isinstance(image, str | os.PathLike) else None
-        return EncodedPhoto(to_pixels(image), path, protocol, {}, self.model)
-
-    def _encode(self, photo: EncodedPhoto, part: Tile) -> Features:
-        pixels = photo.pixels[part.top : part.bottom, part.left : part.right]
-        return self.model.encode(photo.protocol.views(self._prepare(pixels)))
+    def _embed(self, classes: Vocabulary | Query, templates: Templates) -> Query:
+        return classes if isinstance(classes, Query) else embed(self.model, classes, templates)
 
 
 def _skipping_bad_photos(results: Iterable[tuple[Path, Any]], total: int) -> Iterator[Prediction]:

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from mmseg.registry import MODELS
 
 from hyro_mmseg import atomic
+from hyro_mmseg._words.classes import to_vocabulary
 from hyro_mmseg.apis.analysis import Analysis
-from hyro_mmseg.apis.classes import to_vocabulary
 from hyro_mmseg.apis.loading import usable_device
 from hyro_mmseg.checkpoints import ModelFile, find_model
 from hyro_mmseg.cli import config_options

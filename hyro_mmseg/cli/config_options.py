@@ -10,12 +10,12 @@ from mmengine.device import utils as devices
 from mmengine.registry import init_default_scope
 from mmengine.utils import import_modules_from_strings
 
+from hyro_mmseg._inference.protocol import PRECISIONS
 from hyro_mmseg.apis.loading import usable_device
 from hyro_mmseg.apis.predictor import Predictor
 from hyro_mmseg.compat.config_paths import configs_dir
 from hyro_mmseg.engine.integration import is_open_vocabulary
 from hyro_mmseg.errors import InputError, reason
-from hyro_mmseg.models.segmentors.precision import PRECISIONS
 
 
 def add_cfg_options(parser: argparse.ArgumentParser) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hyro_mmseg._drawing import OPACITY
 from hyro_mmseg._photos import local_path
-from hyro_mmseg.apis.classes import names_a_list, to_vocabulary
+from hyro_mmseg._words.classes import names_a_list, to_vocabulary
 from hyro_mmseg.apis.photos import photos_in
 from hyro_mmseg.checkpoints import ModelFile, find_model
 from hyro_mmseg.cli import config_options

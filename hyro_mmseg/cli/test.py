@@ -7,6 +7,7 @@ from pathlib import Path
 
 from mmengine.config import Config
 
+from hyro_mmseg._words.resolving import with_model_prompts
 from hyro_mmseg.apis import SavePredictionsHook
 from hyro_mmseg.checkpoints import ModelFile, find_model, zoo
 from hyro_mmseg.checkpoints.releases import RELEASES
@@ -123,7 +124,7 @@ def _score_video(args: argparse.Namespace) -> None:
         raise InputError('--video runs in one process. Leave --launcher out.')
     source = open_source(**own).require_complete()
     predictor = config_options.open_predictor(args)
-    vocabulary = predictor.vocabulary(source.vocabulary.with_prompts(predictor.model.prompts))
+    vocabulary = with_model_prompts(predictor.model, source.vocabulary)
     labeller = FrameLabeller(predictor, vocabulary, args.every, args.smoothing)
     start = time.perf_counter()
     results = {_OWN: score_video(labeller, source, args.limit)}

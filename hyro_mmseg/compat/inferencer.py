@@ -6,6 +6,7 @@ config for an array, so that it can read no file afterwards.
 """
 
 from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -36,10 +37,10 @@ def install() -> None:
         build(self, model, weights, None, None, None, *args, **kwargs)
         if hasattr(self.model, 'vocabulary'):
             if names := classes or (dataset_name and get_classes(dataset_name)):
-                self.model.vocabulary = names
+                self.model.use_classes(names)
             classes, colours = self.model.dataset_meta.values()
             palette = palette or colours
-            self.model.dataset_meta = {'classes': classes, 'palette': palette}
+            self.model.use_classes(replace(self.model.vocabulary, colours=palette))
         self.visualizer.set_dataset_meta(classes, palette, dataset_name)
 
     def pipeline_of_ours_too(self: Any, cfg: Any) -> Compose:

@@ -38,7 +38,7 @@ def _vocabulary(dataset: Mapping, of_model: Any) -> Vocabulary | None:
     if isinstance(classes, Mapping):
         return Vocabulary.of(classes)
     if classes and isinstance(classes, list | tuple):
-        return Vocabulary.from_names(classes)
+        return Vocabulary.from_words(classes)
     if classes and not isinstance(of_model, Mapping) and Path(classes).expanduser().is_file():
         return read_class_list(classes).vocabulary  # `train --classes` stores it as a mapping.
     return Vocabulary.of(of_model) if of_model else None

@@ -143,7 +143,7 @@ def _class_list(classes: Listed, masks: Path) -> ClassList:
     if classes and isinstance(classes, str | Path):
         return read_class_list(classes)
     if classes:
-        return ClassList(Vocabulary.from_names(cast(Sequence[str], classes)))
+        return ClassList(Vocabulary.from_words(cast(Sequence[str], classes)))
     for folder in (masks, masks.absolute().parent):
         for name in _CLASS_LISTS:
             if (path := folder / name).is_file():

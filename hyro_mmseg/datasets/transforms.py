@@ -3,10 +3,12 @@
 import random
 import zlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import cv2
 import numpy as np
+from mmcv import imflip
 from mmcv.transforms import BaseTransform
 from mmengine.dataset import Compose
 from mmseg.datasets.transforms import LoadAnnotations, PackSegInputs
@@ -101,9 +103,9 @@ class ResizeShortSide(BaseTransform):
         def resize(array: np.ndarray, how: Image.Resampling) -> np.ndarray:
             return np.array(Image.fromarray(array).resize((width, height), how))
 
-        results.update(
-            img=resize(results['img'], Image.Resampling.BILINEAR), img_shape=(height, width)
-        )
+        resized = resize(results['img'], Image.Resampling.BILINEAR)
+        results['before_resize'] = results['img'], self, resized
+        results.update(img=resized, img_shape=(height, width))
         for key in results.get('seg_fields', ()):
             labels = results[key]
             results[key] = resize(labels.astype(np.int32), Image.Resampling.NEAREST).astype(
@@ -156,9 +158,24 @@ class FixedAugmentations(BaseTransform):
             np.random.set_state(states[1])
 
 
+@dataclass(frozen=True, eq=False)
+class _Photo:
+    """A sample's RGB ``pixels`` at their own scale, and the ``resize`` that made its input."""
+
+    pixels: np.ndarray
+    resize: ResizeShortSide
+
+    def __deepcopy__(self, memo: dict) -> '_Photo':
+        return self  # MMEngine deep-copies whatever travels with a sample.
+
+
 @TRANSFORMS.register_module()
 class PackOpenVocabInputs(PackSegInputs):
-    """``PackSegInputs`` that also hands the vocabulary and the class weights to the model."""
+    """``PackSegInputs`` that also hands the vocabulary and the class weights to the model.
+
+    If the image was only flipped since one of our resizes, the sample gets the ``photo`` from
+    before that too. The model then cuts tiles from the photo, and refines on its edges.
+    """
 
     def __init__(self, **kwargs: Sequence[str]) -> None:
         super().__init__(**kwargs)
@@ -169,3 +186,14 @@ class PackOpenVocabInputs(PackSegInputs):
             'class_weights',
             'as_stored',
         )
+
+    def transform(self, results: dict) -> dict:
+        packed = super().transform(results)
+        if 'before_resize' in results:
+            photo, resize, resized = results['before_resize']
+            if results.get('flip'):
+                photo, resized = (imflip(x, results['flip_direction']) for x in (photo, resized))
+            if np.array_equal(resized, results['img']):
+                rgb = np.ascontiguousarray(photo[..., ::-1])
+                packed['data_samples'].set_metainfo({'photo': _Photo(rgb, resize)})
+        return packed

@@ -12,7 +12,7 @@ import torch
 
 from hyro_mmseg import atomic
 from hyro_mmseg._photos import local_path
-from hyro_mmseg.apis.classes import Classes
+from hyro_mmseg._words.classes import Classes
 from hyro_mmseg.apis.predictor import Predictor
 from hyro_mmseg.checkpoints import ModelFile
 from hyro_mmseg.deploy.graph import LabellingGraph
@@ -58,9 +58,9 @@ def export_onnx(
             f'There are {len(vocabulary.prompts):,} prompts, and the limit in an ONNX file is '
             f'{MAX_ONNX_PROMPTS:,}. Use fewer.'
         )
-    question = model.embed_classes(vocabulary, templates)
+    embeddings = model.embed_classes(vocabulary, templates)
     graph = LabellingGraph(
-        model, ModelFile.read(predictor.path).test_pipeline, vocabulary, question
+        model, ModelFile.read(predictor.path).test_pipeline, vocabulary, embeddings
     )
     example = torch.zeros(97, 131, 3, dtype=torch.uint8)
     with solved_together(model), _in_one_chunk(model.decode_head), _quiet_exporter():

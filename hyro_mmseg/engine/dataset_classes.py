@@ -8,6 +8,7 @@ from mmengine.hooks import Hook
 from mmengine.model import BaseTTAModel, is_model_wrapper
 from mmengine.runner import Runner
 
+from hyro_mmseg._words.resolving import with_model_prompts
 from hyro_mmseg.compat.ignore_index import IGNORE_KEY
 from hyro_mmseg.datasets.padding import MMSEG_IGNORE_INDEX, ignore_padding, steps_of
 from hyro_mmseg.engine.runner_state import model_of
@@ -58,8 +59,13 @@ class DatasetClassesHook(Hook):
 
     def before_test_epoch(self, runner: Runner) -> None:
         self._use(runner, runner.test_dataloader.dataset, runner.test_evaluator)
+
+    def before_test_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
         outer = runner.model.module if is_model_wrapper(runner.model) else runner.model
-        model_of(runner).returns_logits = isinstance(outer, BaseTTAModel)
+        if isinstance(outer, BaseTTAModel):  # It takes a softmax of each view's seg_logits.
+            for views in data_batch['data_samples']:
+                for sample in views:
+                    sample.set_metainfo({'as_logits': True})
 
     def _use(self, runner: Runner, dataset: Any, evaluator: Any = None) -> None:
         model, leaves = model_of(runner), list(_leaves(dataset))
@@ -78,12 +84,12 @@ class DatasetClassesHook(Hook):
                 'which. To mix them, use OpenVocabDataset and PackOpenVocabInputs.'
             )
         for vocabulary, ignore_index in found:
-            model.vocabulary, model.dataset_ignore_index = vocabulary, ignore_index
+            model.use_classes(vocabulary, ignore_index)
             for metric in getattr(evaluator, 'metrics', ()):
                 metric.dataset_meta = {**metric.dataset_meta, 'ignore_index': ignore_index}
             if vocabulary not in self._logged:
                 self._logged.add(vocabulary)
-                prompts = vocabulary.with_prompts(model.prompts).prompts
+                prompts = with_model_prompts(model, vocabulary).prompts
                 runner.logger.info(f'Asking for {len(vocabulary)} classes: {first_few(prompts, 8)}')
 
         named = (leaf for leaf in leaves if getattr(leaf, 'metainfo', {}).get('classes'))

@@ -12,10 +12,11 @@ from mmengine.runner import Runner
 from mmseg.registry import HOOKS
 from torch import Tensor, nn
 
+from hyro_mmseg._cost_volume import cost_volume
 from hyro_mmseg.engine.runner_state import model_of
 from hyro_mmseg.errors import InputError
 from hyro_mmseg.geometry import HyRoTransform, angle
-from hyro_mmseg.models.decode_heads.base import OpenVocabHead, cost_volume
+from hyro_mmseg.models.decode_heads.base import OpenVocabHead
 from hyro_mmseg.models.necks import measures
 
 _SAMPLE = 4096  # vectors of a call, for the means

@@ -4,15 +4,14 @@ A config written for any MMSeg model then works without hooks to remember. A run
 model is left as it was.
 """
 
-from collections.abc import Mapping
-from contextlib import nullcontext
-from functools import wraps
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from mmengine.runner import Runner
 from mmseg.registry import MODELS
 
 from hyro_mmseg import compat
+from hyro_mmseg.compat._runner import wrap_construction
 from hyro_mmseg.engine.config_changes import ConfigChangesHook
 from hyro_mmseg.engine.dataset_classes import DatasetClassesHook
 from hyro_mmseg.models import OpenVocabSegmentor
@@ -38,19 +37,15 @@ def make_epochs_end(train_cfg: Any, dataloader: Any) -> None:
         sampler['type'] = 'DefaultSampler'
 
 
+def _build_runner(usual_init: Callable, runner: Runner, *args: Any, **kwargs: Any) -> None:
+    for config in (kwargs, kwargs.get('cfg') or {}):
+        make_epochs_end(config.get('train_cfg'), config.get('train_dataloader'))
+    with compat.for_our_runs():
+        usual_init(runner, *args, **kwargs)
+    runner.register_hook(DatasetClassesHook())
+    runner.register_hook(ConfigChangesHook())
+    runner.load_checkpoint = compat.for_our_runs()(runner.load_checkpoint)
+
+
 def install() -> None:
-    build = Runner.__init__
-
-    @wraps(build)
-    def build_for_any_model(runner: Runner, model: Any, *args: Any, **kwargs: Any) -> None:
-        ours = is_open_vocabulary(model)
-        for config in (kwargs, kwargs.get('cfg') or {}) if ours else ():
-            make_epochs_end(config.get('train_cfg'), config.get('train_dataloader'))
-        with compat.for_our_runs() if ours else nullcontext():
-            build(runner, model, *args, **kwargs)
-        if ours:
-            runner.register_hook(DatasetClassesHook())
-            runner.register_hook(ConfigChangesHook())
-            runner.load_checkpoint = compat.for_our_runs()(runner.load_checkpoint)
-
-    Runner.__init__ = build_for_any_model
+    wrap_construction(is_open_vocabulary, _build_runner)

@@ -14,10 +14,7 @@ from hyro_mmseg.datasets import BENCHMARKS, OpenVocabDataset
 from hyro_mmseg.evaluation.finished import FinishedScores, data_key, files_key, key_of, model_key
 from hyro_mmseg.evaluation.report import results_table, write_class_scores, write_results
 from hyro_mmseg.models import OpenVocabSegmentor
-from hyro_mmseg.models.segmentors.caches import OutputCache
 from hyro_mmseg.progress import progress_bar
-
-_SHARED_BYTES = 2**28
 
 
 @LOOPS.register_module()
@@ -121,11 +118,8 @@ class BenchmarksLoop(BaseLoop):
                 self._loops[other].run_along(index, next(batches[other]))
             self._select(name)
 
-        model.test_cache = OutputCache(model.backbone, _SHARED_BYTES)
-        try:
+        with model.sharing_features():
             return loop.run_as(' and '.join([name, *alike]), run_others)
-        finally:
-            model.test_cache = None
 
     def _select(self, name: str) -> None:
         self.current, self.dataloader = name, self._loops[name].dataloader  # Hooks read these.

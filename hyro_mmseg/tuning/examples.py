@@ -72,11 +72,11 @@ def examples_of(
 
     model, features = predictor.model, predictor.encode_whole(photo)
     by_prompt = at_places(model.decode(features, model.embed_classes(vocabulary)))
-    votes = torch.tensor(vocabulary.votes).expand_as(by_prompt)
+    classes = torch.tensor(vocabulary.class_of_prompt).expand_as(by_prompt)
     logits = by_prompt.new_full((len(drawn), len(vocabulary)), -torch.inf)
     return Examples(
         at_places(TunedClasses.patches(features.levels)).half(),
-        logits.scatter_reduce(1, votes, by_prompt, 'amax'),
+        logits.scatter_reduce(1, classes, by_prompt, 'amax'),
         torch.from_numpy(shown.repeat(each)),
         torch.from_numpy((counts[shown] / (each * labels.size)).repeat(each)),
     )

@@ -8,11 +8,17 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
+import torch
 from safetensors.torch import load_file
+from torch import Tensor
 
 from hyro_mmseg import atomic
+from hyro_mmseg._inference.encoding import Features
+from hyro_mmseg._inference.pipeline import label_features
+from hyro_mmseg._words.query import PromptEmbeddings, embed
+from hyro_mmseg._words.resolving import with_model_prompts
 from hyro_mmseg.apis.loading import model_config
-from hyro_mmseg.apis.predictor import EncodedPhoto, Predictor
+from hyro_mmseg.apis.predictor import Predictor
 from hyro_mmseg.checkpoints.local_weights import portable_sources
 from hyro_mmseg.checkpoints.model_file import ModelFile, checked_destination, plain
 from hyro_mmseg.datasets import open_source
@@ -21,6 +27,7 @@ from hyro_mmseg.datasets.source import Pair, Source
 from hyro_mmseg.datasets.transforms import load_pair
 from hyro_mmseg.errors import InputError
 from hyro_mmseg.evaluation.counts import PixelCounts
+from hyro_mmseg.models import OpenVocabSegmentor
 from hyro_mmseg.models.segmentors.tuned import TunedClasses
 from hyro_mmseg.progress import progress_bar
 from hyro_mmseg.tuning.examples import Examples, examples_of, views_of
@@ -107,7 +114,7 @@ def tune_predictor(
     pairs = [pair for pair in source.pairs if shown[pair]]
     if len(everywhere := set().union(*shown.values())) < 2:
         raise InputError(f'{source.description}: the masks must show two classes or more.')
-    vocabulary = predictor.model.as_tuned(source.vocabulary)
+    vocabulary = with_model_prompts(predictor.model, source.vocabulary)
     if (index := vocabulary.background) is not None and len(vocabulary.prompts_of(index)) == 1:
         vocabulary = predictor.vocabulary(vocabulary, background=True)
     text = predictor.model.extract_text(vocabulary).detach()
@@ -163,6 +170,20 @@ def _gather(
     return examples
 
 
+@dataclass(frozen=True)
+class _WithTrial:
+    """Decode as the model would with one more round of tuning, without changing it."""
+
+    model: OpenVocabSegmentor
+    trial: TunedClasses
+
+    def decode(self, features: Features, embeddings: PromptEmbeddings) -> Tensor:
+        return self.trial(
+            self.model.decode(features, embeddings), features.levels, embeddings.names
+        )
+
+
+@torch.no_grad()
 def _compare(
     predictor: Predictor,
     vocabulary: Vocabulary,
@@ -170,17 +191,18 @@ def _compare(
     source: Source,
     pairs: Sequence[Pair],
 ) -> tuple[float, float]:
-    """mIoU on some photos, without and with ``tuned``."""
+    """Score some photos without and with ``tuned``, and return both mIoUs."""
+    model, query = predictor.model, embed(predictor.model, vocabulary)
+    with_trial = _WithTrial(model, tuned.to(predictor.device))
     before, after = PixelCounts(len(vocabulary)), PixelCounts(len(vocabulary))
     for pair in pairs:
         pixels, truth = load_pair(source, pair)
-        photo: EncodedPhoto = predictor.encode(pixels)
-        before.add(predictor.predict(photo, vocabulary).labels, truth)
-        predictor.model.tuned.append(tuned.to(predictor.device))
-        try:
-            after.add(predictor.predict(photo, vocabulary).labels, truth)
-        finally:
-            del predictor.model.tuned[-1]
+        photo = predictor.encode(pixels)
+        for counts, decoder in ((before, model), (after, with_trial)):
+            result = label_features(
+                decoder, photo.features.values(), photo.tensor, query, photo.protocol
+            )
+            counts.add(result.labels.cpu().numpy(), truth)
     return before.miou, after.miou
 
 

@@ -1,31 +1,26 @@
 """The steps from a video's frames to their predictions."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain, islice
 
 import torch
-import torch.nn.functional as F
 
+from hyro_mmseg._inference.labelling import check_threshold, label_pixels, to_prediction
+from hyro_mmseg._inference.maps import ScoreMaps, drop_losing_classes, shrink_to_fit
+from hyro_mmseg._inference.pipeline import label_features
 from hyro_mmseg._prediction import Prediction
-from hyro_mmseg.apis.classes import Classes
-from hyro_mmseg.apis.predictor import EncodedPhoto, Predictor
+from hyro_mmseg._words.classes import Classes
+from hyro_mmseg._words.query import embed
+from hyro_mmseg.apis.predictor import Predictor
 from hyro_mmseg.errors import InputError
-from hyro_mmseg.models.segmentors.edges import refine_edges
-from hyro_mmseg.models.segmentors.inference import class_scores
-from hyro_mmseg.models.segmentors.labelling import (
-    ScoreMaps,
-    contenders,
-    fitted,
-    label_pixels,
-    resize,
-)
 from hyro_mmseg.video.frames import FPS, Frame, Video, open_frames
 from hyro_mmseg.video.motion import Motion
 from hyro_mmseg.video.smoothing import LEAST_SCORE, Step, smoothed
 from hyro_mmseg.vocabulary import Vocabulary
 
 SMOOTHING = 0.7
-_CARRIED_SIDE = 640  # the longest side of refined maps that are carried between frames
+_CARRIED_SIDE = 640  # the longest side of the maps that are carried between frames
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +43,7 @@ def label_video(
     templates: str | Sequence[str] | None = None,
     threshold: float | None = None,
     refine: bool | None = None,
+    tile: int | None = None,
 ) -> Iterator[FramePrediction]:
     """Label each frame in turn. A damaged file raises ``InputError`` after its last good frame.
 
@@ -61,7 +57,9 @@ def label_video(
     The other arguments are those of :class:`Predictor`'s call.
     """
     vocabulary = predictor.vocabulary(classes, background or threshold is not None, templates)
-    labeller = FrameLabeller(predictor, vocabulary, every, smoothing, templates, threshold, refine)
+    labeller = FrameLabeller(
+        predictor, vocabulary, every, smoothing, templates, threshold, refine, tile
+    )
     return labeller.label(open_frames(video, fps).frames)
 
 
@@ -77,23 +75,50 @@ class FrameLabeller:
         templates: str | Sequence[str] | None = None,
         threshold: float | None = None,
         refine: bool | None = None,
+        tile: int | None = None,
     ) -> None:
         if not isinstance(every, int) or every < 1:
             raise InputError(f'every is a count of frames from 1, not {every!r}.')
         if not 0 <= smoothing < 1:
             raise InputError(f'smoothing is at least 0 and below 1, not {smoothing}.')
-        self._protocol = predictor.protocol(refine=refine, threshold=threshold)
-        if self._protocol.mode == 'slide':
-            raise InputError('A video cannot be labelled in tiles. Label its frames as photos.')
-        self._predictor, self._vocabulary, self._templates = predictor, vocabulary, templates
-        self._every, self._smoothing, self._threshold = every, smoothing, threshold
+        check_threshold(threshold, vocabulary)
+        self._protocol = predictor.protocol(scores=True, refine=refine, tile=tile)
+        with torch.no_grad():
+            self._query = embed(predictor.model, vocabulary, templates)
+        self._predictor, self._every, self._smoothing = predictor, every, smoothing
+        self._threshold, self._tile = threshold, tile
 
     def label(self, frames: Iterable[Frame]) -> Iterator[FramePrediction]:
-        if self._every == 1 and not self._smoothing:
-            scored: Iterable = ((frame, self._scores(frame, None)) for frame in frames)
+        """Label the frames in turn. Without smoothing, or alone, a frame is labelled as a photo."""
+        frames = iter(frames)
+        first = list(islice(frames, 1))
+        try:
+            second = list(islice(frames, 1))
+        except InputError:  # The frame before a damaged one is still good.
+            yield from map(self._label_alone, first)
+            raise
+        frames = chain(first, second, frames)
+        if not second or (self._every == 1 and not self._smoothing):
+            yield from map(self._label_alone, frames)
         else:
-            scored = smoothed(self._steps(frames), self._smoothing)
-        return (self._prediction(frame, scores) for frame, scores in scored)
+            for frame, scores in smoothed(self._steps(frames), self._smoothing):
+                yield self._label_from(frame, scores)
+
+    def _label_alone(self, frame: Frame) -> FramePrediction:
+        still = self._predictor.predict(
+            frame.pixels,
+            self._query,
+            threshold=self._threshold,
+            refine=self._protocol.refine,
+            tile=self._tile,
+        )
+        return _at_its_time(replace(still, path=frame.path), frame)
+
+    def _label_from(self, frame: Frame, scores: ScoreMaps) -> FramePrediction:
+        vocabulary = self._query.vocabulary
+        result = label_pixels(scores, len(vocabulary), frame.pixels.shape[:2])
+        still = to_prediction(result, frame.pixels, vocabulary, frame.path, self._threshold)
+        return _at_its_time(still, frame)
 
     def _steps(self, frames: Iterable[Frame]) -> Iterator[Step]:
         motion, age, size = Motion(), 0, None  # age: frames since the model last ran
@@ -102,28 +127,24 @@ class FrameLabeller:
             if frame.pixels.shape != size:
                 link, size = None, frame.pixels.shape
             age = 0 if link is None else (age + 1) % self._every
-            yield Step(frame, link, None if age else self._scores(frame, _CARRIED_SIDE))
+            yield Step(frame, link, None if age else self._scores(frame))
 
     @torch.no_grad()
-    def _scores(self, frame: Frame, longest_side: int | None) -> ScoreMaps:
-        """The maps of the classes that a frame may show, refined if the protocol says so."""
-        photo = self._predictor.encode(frame.pixels)
-        (features,) = photo.features.values()
-        by_prompt = self._predictor.model.score_maps(
-            features, self._vocabulary, self._protocol, self._templates
+    def _scores(self, frame: Frame) -> ScoreMaps:
+        """Score a frame as a photo, and keep the maps of the classes that it may show."""
+        photo = self._predictor.encode(frame.pixels, tile=self._tile)
+        size = shrink_to_fit(frame.pixels.shape[:2], _CARRIED_SIDE)
+        _, _, maps = label_features(
+            self._predictor.model,
+            photo.features.values(),
+            photo.tensor,
+            self._query,
+            self._protocol,
+            size,
         )
-        scores = contenders(class_scores(by_prompt, self._protocol), LEAST_SCORE)
-        size = frame.pixels.shape[:2]
-        size = fitted(size, longest_side or max(size))
-        if self._protocol.refine:
-            guide = F.interpolate(photo.tensor[None], size, mode='bilinear', antialias=True)[0]
-            scores = refine_edges(scores, guide)
-        # Refining stops early for one map or very many, and all must be of one size.
-        same = self._protocol.refine and longest_side
-        return ScoreMaps(scores.classes, resize(scores.maps, size)) if same else scores
+        assert maps is not None
+        return drop_losing_classes(ScoreMaps(list(range(len(maps))), maps), LEAST_SCORE)
 
-    def _prediction(self, frame: Frame, scores: ScoreMaps) -> FramePrediction:
-        photo = EncodedPhoto(frame.pixels, frame.path, self._protocol, {}, self._predictor.model)
-        result = label_pixels([scores], self._vocabulary, frame.pixels.shape[:2])
-        still = photo.labelled(result, self._vocabulary, self._threshold)
-        return FramePrediction(**vars(still), time=frame.time, duration=frame.duration)
+
+def _at_its_time(still: Prediction, frame: Frame) -> FramePrediction:
+    return FramePrediction(**vars(still), time=frame.time, duration=frame.duration)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from hyro_mmseg._inference.maps import ScoreMaps, drop_losing_classes
 from hyro_mmseg.errors import InputError
-from hyro_mmseg.models.segmentors.labelling import ScoreMaps, contenders
 from hyro_mmseg.video.frames import Frame
 from hyro_mmseg.video.motion import Link, carry
 
@@ -30,7 +30,7 @@ class Step(NamedTuple):
 class _Mean(NamedTuple):
     """A mean of squared scores, and its total ``weight`` ``(1, h, w)``.
 
-    Squares give more of a frame's vote to its best class. Its weight makes all its votes sum to 1.
+    Squaring favours a frame's best class. The weight makes each frame's squares sum to 1.
     """
 
     squares: ScoreMaps
@@ -102,4 +102,4 @@ def _joined(*parts: _Mean | None) -> _Mean:
     for (own, maps), share in means:
         rows = torch.tensor([classes.index(index) for index in own], device=total.device)
         total.index_add_(0, rows, maps * (share / weight))
-    return _Mean(contenders(ScoreMaps(classes, total), LEAST_SCORE**2), weight)
+    return _Mean(drop_losing_classes(ScoreMaps(classes, total), LEAST_SCORE**2), weight)

@@ -1,7 +1,8 @@
 import pytest
 
 from hyro_mmseg import InputError, Vocabulary
-from hyro_mmseg.apis.classes import to_vocabulary, with_background
+from hyro_mmseg._words.background import with_background
+from hyro_mmseg._words.classes import to_vocabulary
 
 
 def prompts_of(vocabulary, name):

@@ -11,12 +11,12 @@ from torch.testing import assert_close
 
 from hyro_mmseg import InputError, Predictor, Vocabulary
 from hyro_mmseg import _drawing as drawing
-from hyro_mmseg.apis.background import background_words
-from hyro_mmseg.models.segmentors.edges import refine_edges
-from hyro_mmseg.models.segmentors.inference import label_photo
-from hyro_mmseg.models.segmentors.labelling import ScoreMaps
-from hyro_mmseg.models.segmentors.protocol import Protocol
-from hyro_mmseg.models.segmentors.tiles import blend_tiles, tiles_of
+from hyro_mmseg._inference.edges import refine_edges
+from hyro_mmseg._inference.maps import ScoreMaps
+from hyro_mmseg._inference.pipeline import label_photo
+from hyro_mmseg._inference.protocol import Protocol
+from hyro_mmseg._inference.tiles import blend_tiles, tiles_of
+from hyro_mmseg._words.background import background_words
 from hyro_mmseg.models.segmentors.zero_shot import ZeroShotBlend
 from tests.helpers import noise_photo, read_ids
 
@@ -43,7 +43,7 @@ def test_a_classs_score_does_not_fall_with_its_number_of_prompts(refine):
     protocol = Protocol('softmax', 'whole', 8, keep_scores=True, refine=refine)
     logits = torch.tensor([9.0, 9, 9, 0]).view(1, 4, 1, 1).expand(-1, -1, 4, 4)
     maps = list(protocol.score_maps(logits, vocabulary.votes))
-    result = label_photo(lambda _: maps, torch.rand(3, 9, 9), vocabulary, protocol)
+    result = label_photo([maps], torch.rand(3, 9, 9), vocabulary, protocol)
     expected = torch.tensor(9.0).sigmoid().expand(9, 9)
     assert_close((result.confidence, result.scores[0]), (expected, expected))
 
@@ -69,7 +69,7 @@ def test_tiles_are_put_back_where_they_were_cut_and_each_is_scored_once(size, cr
         asked.append(index)
         return ScoreMaps([2, 0, 1], tiles[index].of(truth)[[2, 0, 1]])
 
-    result = blend_tiles(tiles, scores_of, 3, keep_scores=True)
+    result = blend_tiles(tiles, map(scores_of, range(len(tiles))), 3, keep_scores=True)
     assert sorted(asked) == list(range(len(tiles)))
     assert_close(result.scores, truth, atol=1e-4, rtol=0)
     assert torch.equal(result.labels, result.scores.argmax(0))
@@ -77,7 +77,8 @@ def test_tiles_are_put_back_where_they_were_cut_and_each_is_scored_once(size, cr
 
 def test_tiles_that_disagree_fade_into_each_other():
     tiles = tiles_of((8, 112), (8, 64), (8, 48))
-    first = blend_tiles(tiles, lambda i: ScoreMaps([i], torch.ones(1, 2, 2)), 2, True).scores[0, 0]
+    maps = [ScoreMaps([i], torch.ones(1, 2, 2)) for i in range(2)]
+    first = blend_tiles(tiles, maps, 2, True).scores[0, 0]
     assert (first[0], first[-1]) == (1, 0) and first.diff().abs().max() < 0.07
 
 

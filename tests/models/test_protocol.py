@@ -4,8 +4,8 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from hyro_mmseg import InputError, Vocabulary
-from hyro_mmseg.models.segmentors import protocol as module
-from hyro_mmseg.models.segmentors.protocol import Protocol
+from hyro_mmseg._inference import protocol as module
+from hyro_mmseg._inference.protocol import Protocol
 
 PETS = Vocabulary.from_names(['pet', 'sky'], {'pet': ['cat', 'dog']})
 

@@ -3,7 +3,7 @@ import torch
 from torch.testing import assert_close
 
 from hyro_mmseg import InputError, Vocabulary
-from hyro_mmseg.models.segmentors.shortlist import shortlist
+from hyro_mmseg._inference.shortlist import shortlist
 from tests.helpers import perturb, sample_of, tiny_model
 
 WORDS = ['cat', 'dog', 'sky', 'wall', 'tree', 'road']

@@ -10,13 +10,14 @@ import torch.nn.functional as F
 from matplotlib.figure import Figure
 from torch import Tensor
 
+from hyro_mmseg._cost_volume import cost_volume
+from hyro_mmseg._inference.preparing import ImagePreparer
 from hyro_mmseg._photos import Photo, to_pixels
+from hyro_mmseg._words.resolving import with_model_prompts
 from hyro_mmseg.apis.analysis import plots, switches
 from hyro_mmseg.apis.analysis.attention import attention_maps
 from hyro_mmseg.apis.analysis.radii import AFTER_ROTATION, AFTER_SCALING, BEFORE, Radii
-from hyro_mmseg.apis.preparing import ImagePreparer
 from hyro_mmseg.models import OpenVocabSegmentor
-from hyro_mmseg.models.decode_heads.base import cost_volume
 from hyro_mmseg.models.necks.measures import transforms_of
 from hyro_mmseg.vocabulary import Vocabulary
 
@@ -39,7 +40,8 @@ class Analysis:
         pipeline: Sequence[Mapping],
         vocabulary: Vocabulary | None = None,
     ) -> None:
-        self.model, self.vocabulary = model.eval(), vocabulary or model.vocabulary
+        self.model = model.eval()
+        self.vocabulary = with_model_prompts(model, vocabulary or model.vocabulary)
         self.photos = 0
         self._prepare = ImagePreparer(model, pipeline)
         self._groups = {t: name for name, group in transforms_of(model).items() for t in group}
@@ -52,7 +54,7 @@ class Analysis:
             with switch():
                 self._texts[step] = model.extract_text(self.vocabulary)
         with switches.recording(model) as calls:
-            self._question = model.embed_classes(self.vocabulary)
+            self._embeddings = model.embed_classes(self.vocabulary)
         self._add_radii(calls, 'text')
 
     @torch.no_grad()
@@ -60,7 +62,7 @@ class Analysis:
         """Take in a photo, and return its own plots: ``costs`` and ``attention``."""
         pixels = to_pixels(photo)
         view = self.model.protocol.views(self._prepare(pixels))[:1]
-        text = self._question.text
+        text = self._embeddings.text
         costs = {}
         for step, switch in self._earlier.items():
             with switch():
@@ -68,7 +70,7 @@ class Analysis:
         with switches.recording(self.model) as calls:
             features = self.model.encode(view)
         cost = costs[self._last] = cost_volume(features.levels[-1], text)[0]
-        logits = self.model.decode(features, self._question)[0]
+        logits = self.model.decode(features, self._embeddings)[0]
 
         labels = F.interpolate(logits[None], cost.shape[1:], mode='area')[0].argmax(0)
         self._add_radii(calls, 'image')

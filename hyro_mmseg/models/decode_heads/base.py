@@ -1,23 +1,12 @@
-"""What the segmentor expects of a head, and the cost volume that every head starts from."""
+"""What the segmentor expects of a head."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 
-import torch
-import torch.nn.functional as F
 from mmengine.model import BaseModule
 from torch import Tensor
 
 from hyro_mmseg.models.losses.mmseg_losses import build_loss
-
-
-def cost_volume(dense: Tensor, text: Tensor) -> Tensor:
-    """Cosines ``(B, N, h, w)`` of each patch of ``(B, D, h, w)`` with each row of ``(N, D)``."""
-    # CLIP's cosines differ in the third digit, which half precision would round away.
-    dtype = torch.promote_types(dense.dtype, torch.float32)
-    with torch.autocast(dense.device.type, enabled=False):
-        dense, text = (F.normalize(x.to(dtype), dim=1) for x in (dense, text))
-        return torch.einsum('bdhw,nd->bnhw', dense, text)
 
 
 class OpenVocabHead(BaseModule, ABC):

@@ -9,17 +9,17 @@ import torch.nn.functional as F
 from mmseg.registry import MODELS
 from torch import Tensor, nn
 
+from hyro_mmseg._cost_volume import DROPPED_LOGIT, cost_volume
 from hyro_mmseg.errors import InputError
 from hyro_mmseg.models.decode_heads.aggregation import (
     AggregationLayer,
     ClassAggregation,
     SpatialAggregation,
 )
-from hyro_mmseg.models.decode_heads.base import OpenVocabHead, cost_volume
+from hyro_mmseg.models.decode_heads.base import OpenVocabHead
 from hyro_mmseg.models.decode_heads.chunks import Chunks
 from hyro_mmseg.models.decode_heads.upsampling import UpsamplingStage
 
-DROPPED_LOGIT = -100.0
 """The logit of a class that is not among a view's ``max_classes`` best."""
 
 _CPU_CHUNK, _CPU_CHUNK_IN_16_BITS, _ACCELERATOR_CHUNK = 4, 16, 256

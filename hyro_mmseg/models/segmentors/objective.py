@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hyro_mmseg._inference.shortlist import prominence
 from hyro_mmseg.errors import InputError
-from hyro_mmseg.models.segmentors.shortlist import prominence
 from hyro_mmseg.models.segmentors.targets import Target
 
 

@@ -1,6 +1,7 @@
 """The segmentor: where backbone, necks and head meet."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,31 +13,37 @@ from mmseg.structures import SegDataSample
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
+from hyro_mmseg._inference.encoding import Features
+from hyro_mmseg._inference.pipeline import score_prompts
+from hyro_mmseg._inference.prompts import PromptScores, label_by_best_prompt
+from hyro_mmseg._inference.protocol import Protocol
+from hyro_mmseg._words.query import PromptEmbeddings, embed
+from hyro_mmseg._words.resolving import with_model_prompts
 from hyro_mmseg.errors import InputError
 from hyro_mmseg.models.segmentors.caches import FeatureCache, OutputCache, fingerprint
-from hyro_mmseg.models.segmentors.encodings import Features, Question
-from hyro_mmseg.models.segmentors.inference import label_photo
-from hyro_mmseg.models.segmentors.labelling import ScoreMaps, label_pixels
 from hyro_mmseg.models.segmentors.objective import Objective
 from hyro_mmseg.models.segmentors.precision import run_in, store_in
-from hyro_mmseg.models.segmentors.protocol import Protocol
-from hyro_mmseg.models.segmentors.samples import put_result, without_padding
+from hyro_mmseg.models.segmentors.samples import label_sample, put_result
 from hyro_mmseg.models.segmentors.settings import (
     build_head,
     checked_templates,
     known_settings,
     preprocessor_config,
 )
-from hyro_mmseg.models.segmentors.shortlist import shortlist
 from hyro_mmseg.models.segmentors.targets import Target
-from hyro_mmseg.models.segmentors.tiles import Tile
 from hyro_mmseg.models.segmentors.tuned import TunedClasses
 from hyro_mmseg.models.segmentors.zero_shot import ZeroShotBlend
 from hyro_mmseg.models.weights import check_and_complete
 from hyro_mmseg.vocabulary import IGNORE_INDEX, Vocabulary
 
-_TEXT_CACHE_BYTES = 2**27
+_TEXT_CACHE_BYTES, _SHARED_BYTES = 2**27, 2**28
 _PARTS = ('backbone', 'neck', 'text_neck', 'decode_head', 'auxiliary_head')
+
+
+class _Levels(tuple):
+    """Levels after the neck, which remember the ``dense`` embeddings from before it."""
+
+    dense: Tensor
 
 
 @MODELS.register_module()
@@ -62,7 +69,8 @@ class OpenVocabSegmentor(BaseSegmentor):
 
     Attributes:
         dataset_ignore_index: The ``ignore_index`` of samples that bring no vocabulary.
-        returns_logits: :meth:`predict` gives ``seg_logits`` as MMSeg's TTA needs them.
+        returns_logits: :meth:`predict` gives ``seg_logits`` as MMSeg's TTA needs them, even to a
+            sample that does not ask for them by ``as_logits``.
         test_cache: If set, it keeps the backbone's output for the last few images in testing.
     """
 
@@ -91,11 +99,11 @@ class OpenVocabSegmentor(BaseSegmentor):
         if pretrained is not None:
             raise InputError('Name base weights in model.backbone, and trained ones in load_from.')
         checked_templates(template)
-        towers = MODELS.build(backbone)
+        encoders = MODELS.build(backbone)
         super().__init__(
-            preprocessor_config(towers, ignore_index, data_preprocessor or {}), init_cfg
+            preprocessor_config(encoders, ignore_index, data_preprocessor or {}), init_cfg
         )
-        self.backbone = towers
+        self.backbone = encoders
         self.neck = MODELS.build(neck) if neck else None
         self.text_neck = MODELS.build(text_neck) if text_neck else None
         self.decode_head = build_head(decode_head)
@@ -109,7 +117,7 @@ class OpenVocabSegmentor(BaseSegmentor):
         self.returns_logits = False
         self.test_cache: OutputCache | None = None
 
-        self._base_names = {n for n, p in towers.named_parameters() if not p.requires_grad}
+        self._base_names = {n for n, p in encoders.named_parameters() if not p.requires_grad}
 
         self.frozen = (frozen,) if isinstance(frozen, str) else tuple(frozen)
         for name in self.frozen:
@@ -120,10 +128,10 @@ class OpenVocabSegmentor(BaseSegmentor):
         self.objective = Objective(**known_settings('train_cfg', train_cfg, Objective))
         if self.objective.top_prompts and self.decode_head.loss_decode.activation != 'softmax':
             raise InputError('train_cfg.top_prompts needs SoftmaxLoss.')
-        self._text_cache = OutputCache(towers, _TEXT_CACHE_BYTES)
+        self._text_cache = OutputCache(encoders, _TEXT_CACHE_BYTES)
         gigabytes, folder = self.objective.feature_cache_gb, self.objective.feature_cache_dir
         self._feature_cache = (
-            FeatureCache(towers, backbone, gigabytes, folder) if gigabytes else None
+            FeatureCache(encoders, backbone, gigabytes, folder) if gigabytes else None
         )
         if gigabytes and self._tunes_backbone:
             raise InputError(
@@ -142,6 +150,21 @@ class OpenVocabSegmentor(BaseSegmentor):
     @vocabulary.setter
     def vocabulary(self, value: Vocabulary | str | Sequence[str] | Mapping) -> None:
         self._vocabulary = Vocabulary.of(value)
+
+    def use_classes(
+        self, classes: Vocabulary | str | Sequence[str] | Mapping, ignore_index: int | None = None
+    ) -> None:
+        """Set the classes, and the ignore id, of the samples that bring no vocabulary."""
+        self.vocabulary, self.dataset_ignore_index = classes, ignore_index
+
+    @contextmanager
+    def sharing_features(self) -> Iterator[None]:
+        """Within this block, an image that is tested several times in a row is encoded once."""
+        self.test_cache = OutputCache(self.backbone, _SHARED_BYTES)
+        try:
+            yield
+        finally:
+            self.test_cache = None
 
     @property
     def dataset_meta(self) -> dict:
@@ -175,29 +198,33 @@ class OpenVocabSegmentor(BaseSegmentor):
         return super().train(mode)
 
     def extract_feat(self, inputs: Tensor) -> tuple[Tensor, ...]:
-        """The necked levels of normalised RGB images ``(B, 3, H, W)``."""
+        """Encode normalised RGB images ``(B, 3, H, W)``, and return the levels after the neck."""
         features = self._run_backbone(inputs)
-        return features if self.neck is None else self.neck(features)
+        levels = features if self.neck is None else self.neck(features)
+        if self.zero_shot is not None:  # So that label() can blend.
+            levels = _Levels(levels)
+            levels.dense = features[-1]
+        return levels
 
     def extract_text(
         self, vocabulary: Vocabulary, template: str | Sequence[str] | None = None
     ) -> Tensor:
-        """The necked embeddings ``(prompts, D)``, not normalised."""
+        """Embed the prompts and apply the text neck, giving ``(prompts, D)``, not normalised."""
         text = self.embed_prompts(vocabulary.prompts, template)
         return text if self.text_neck is None else self.text_neck((text,))[0]
 
     def embed_prompts(
         self, prompts: Sequence[str], template: str | Sequence[str] | None = None
     ) -> Tensor:
-        """The text tower's own embeddings ``(prompts, D)``, averaged over the templates."""
+        """The text encoder's own embeddings ``(prompts, D)``, averaged over the templates."""
         templates = checked_templates(template or self.template)
         sentences = tuple(t.replace('{}', prompt) for t in templates for prompt in prompts)
 
-        def embed() -> tuple[Tensor]:
+        def encode() -> tuple[Tensor]:
             each = self.backbone.encode_text(sentences).unflatten(0, (len(templates), -1))
             return (each.mean(0),)
 
-        return self._text_cache.get((len(templates), sentences), embed)[0]
+        return self._text_cache.get((len(templates), sentences), encode)[0]
 
     def encode(self, views: Tensor) -> Features:
         """Encode the views of one image, normalised RGB ``(V, 3, H, W)``, for any vocabulary."""
@@ -209,25 +236,25 @@ class OpenVocabSegmentor(BaseSegmentor):
         return Features(levels if self.neck is None else self.neck(levels), levels[-1])
 
     def as_tuned(self, vocabulary: Vocabulary) -> Vocabulary:
-        """The vocabulary with the prompts that any of its bare names had in ``hyro tune``."""
+        """Give each bare name the prompts that it had in ``hyro tune``."""
         for tuned in reversed(self.tuned):
             vocabulary = tuned.as_tuned(vocabulary)
         return vocabulary
 
     def embed_classes(
         self, vocabulary: Vocabulary, template: str | Sequence[str] | None = None
-    ) -> Question:
-        """All that :meth:`decode` needs to know of a vocabulary."""
-        names = [vocabulary.names[vote] for vote in vocabulary.votes]
+    ) -> PromptEmbeddings:
+        """Embed a vocabulary's prompts for :meth:`decode`."""
+        names = [vocabulary.names[index] for index in vocabulary.class_of_prompt]
         text = self.extract_text(vocabulary, template)
         if self.zero_shot is None:
-            return Question(names, text, text, text.new_ones(len(text)))
+            return PromptEmbeddings(names, text, text, text.new_ones(len(text)))
         prompts = vocabulary.prompts
         familiarity = self.zero_shot.familiarity(prompts, self.embed_prompts(prompts))
-        return Question(names, text, self.embed_prompts(prompts, template), familiarity)
+        return PromptEmbeddings(names, text, self.embed_prompts(prompts, template), familiarity)
 
-    def decode(self, features: Features, question: Question) -> Tensor:
-        """Logits ``(V, prompts, h, w)`` for the views of one image."""
+    def decode(self, features: Features, question: PromptEmbeddings) -> Tensor:
+        """Run the head, the blend and any tuning, giving logits ``(V, prompts, h, w)``."""
         logits = run_in(self.protocol.precision, self.decode_head, features.levels, question.text)
         if self.zero_shot is not None:
             logits = self.zero_shot(logits, features.dense, question.own_text, question.familiarity)
@@ -241,15 +268,12 @@ class OpenVocabSegmentor(BaseSegmentor):
         vocabulary: Vocabulary,
         protocol: Protocol,
         template: str | Sequence[str] | None = None,
-    ) -> Iterator[ScoreMaps]:
+    ) -> Iterable[PromptScores]:
         """Decode one image's features into a coarse map of scores for each prompt."""
-        question = self.embed_classes(vocabulary, template)
-        asked = shortlist(features.levels[-1], question.text, vocabulary, protocol.shortlist)
-        logits = self.decode(features, question.subset(asked))
-        return protocol.score_maps(logits, [vocabulary.votes[prompt] for prompt in asked])
+        return score_prompts(self, features, embed(self, vocabulary, template), protocol)
 
     def freeze_for_testing(self) -> None:
-        """Fold in any adapters, and store the image towers in the protocol's precision."""
+        """Fold in any adapters, and store the image encoders in the protocol's precision."""
         if hasattr(self.backbone, 'merge_adapters'):
             self.backbone.merge_adapters()
         if self.protocol.precision != 'float32':
@@ -257,14 +281,14 @@ class OpenVocabSegmentor(BaseSegmentor):
 
     def encode_decode(self, inputs: Tensor, vocabulary: Vocabulary | None = None) -> Tensor:
         """Logits ``(B, prompts, h, w)`` on the head's grid, each image seen as one view."""
-        text = self.extract_text(vocabulary or self.vocabulary)
-        return self.decode_head(self.extract_feat(inputs), text)
+        vocabulary = with_model_prompts(self, vocabulary or self.vocabulary)
+        return self.decode(self.encode(inputs), self.embed_classes(vocabulary))
 
     def loss(self, inputs: Tensor, data_samples: Sequence[SegDataSample]) -> dict[str, Tensor]:
         if self.zero_shot is not None:
             self.zero_shot.embed_words(self.embed_prompts)
         features = self.extract_feat(inputs)
-        vocabularies, targets = zip(*map(self._training_question, data_samples), strict=True)
+        vocabularies, targets = zip(*map(self._training_target, data_samples), strict=True)
         with parametrize.cached():
             texts = {v: self.extract_text(v) for v in dict.fromkeys(vocabularies)}
         images = zip(*(level.split(1) for level in features), strict=True)
@@ -289,16 +313,25 @@ class OpenVocabSegmentor(BaseSegmentor):
         A sample may bring its own ``vocabulary``, ``template`` and ``protocol``.
         """
         samples = data_samples or [SegDataSample() for _ in inputs]
-        return [self._predict_one(*pair) for pair in zip(inputs, samples, strict=True)]
+        for image, sample in zip(inputs, samples, strict=True):
+            query = embed(self, self._vocabulary_of(sample), sample.get('template'))
+            label_sample(self, image, sample, query)
+        return list(samples)
 
     @torch.no_grad()
-    def label(self, features: Sequence[Tensor], sample: SegDataSample) -> SegDataSample:
-        """Label a sample from the necked levels of its views, with no step that needs its image."""
+    def label(self, features: Features | Sequence[Tensor], sample: SegDataSample) -> SegDataSample:
+        """Label a sample from what :meth:`encode` or :meth:`extract_feat` gave for its views.
+
+        It has no image, so it neither tiles nor refines.
+        """
+        if not isinstance(features, Features):
+            if self.zero_shot is not None and self.neck and not isinstance(features, _Levels):
+                raise InputError('This model blends, so label() needs what encode() returns.')
+            features = Features(features, getattr(features, 'dense', features[-1]))
         vocabulary, protocol = self._vocabulary_of(sample), sample.get('protocol', self.protocol)
-        maps = self.score_maps(
-            Features(features, features[-1]), vocabulary, protocol, sample.get('template')
-        )
-        result = label_pixels(maps, vocabulary, tuple(sample.ori_shape), protocol.keep_scores)
+        maps = self.score_maps(features, vocabulary, protocol, sample.get('template'))
+        size = tuple(sample.ori_shape)
+        result, _ = label_by_best_prompt(maps, vocabulary, size, protocol.keep_scores)
         return put_result(sample, result, vocabulary)
 
     def test_step(self, data: dict) -> list[SegDataSample]:
@@ -337,28 +370,9 @@ class OpenVocabSegmentor(BaseSegmentor):
         return run() if self.test_cache is None else self.test_cache.get(fingerprint(images), run)
 
     def _vocabulary_of(self, sample: SegDataSample) -> Vocabulary:
-        given = Vocabulary.of(sample.get('vocabulary', self.vocabulary))
-        return self.as_tuned(given.with_prompts(self.prompts))
+        return with_model_prompts(self, Vocabulary.of(sample.get('vocabulary', self.vocabulary)))
 
-    def _predict_one(self, image: Tensor, sample: SegDataSample) -> SegDataSample:
-        image = without_padding(image, sample)
-        if 'ori_shape' not in sample:
-            sample.set_metainfo({'ori_shape': tuple(image.shape[1:])})
-        vocabulary, protocol = self._vocabulary_of(sample), sample.get('protocol', self.protocol)
-        if self.returns_logits:
-            protocol = replace(protocol, keep_scores=True)
-
-        def score_maps(tile: Tile) -> Iterator[ScoreMaps]:
-            features = self.encode(protocol.views(tile.of(image)))
-            return self.score_maps(features, vocabulary, protocol, sample.get('template'))
-
-        # Model files promise the same seg_logits in every release, and those are by prompt.
-        result = label_photo(
-            score_maps, image, vocabulary, protocol, tuple(sample.ori_shape), by_prompt=True
-        )
-        return put_result(sample, result, vocabulary, self.returns_logits)
-
-    def _training_question(self, sample: SegDataSample) -> tuple[Vocabulary, Target]:
+    def _training_target(self, sample: SegDataSample) -> tuple[Vocabulary, Target]:
         """The vocabulary to embed for a training sample, and its target over that vocabulary."""
         vocabulary = self._vocabulary_of(sample)
         of_dataset = None if 'vocabulary' in sample else self.dataset_ignore_index
@@ -368,7 +382,7 @@ class OpenVocabSegmentor(BaseSegmentor):
         absent = self.objective.absent_classes
         needs_every_prompt = self.objective.top_prompts or self.auxiliary_head is not None
         if absent and self._tunes_backbone and not needs_every_prompt:
-            # No cache serves a tower that is being trained, so embed only what the head will see.
+            # No cache serves an encoder that is trained, so embed only what the head will see.
             target = target.sample_classes(absent, sample.get('seed'))
             return vocabulary.subset(target.kept.nonzero()[:, 0].tolist()), target.as_whole()
         return vocabulary, target

@@ -1,4 +1,4 @@
-"""Running the image towers and the head in cheaper arithmetic."""
+"""Running the image encoders and the head in cheaper arithmetic."""
 
 import warnings
 from collections.abc import Iterator
@@ -9,8 +9,6 @@ import torch
 from torch import nn
 
 from hyro_mmseg.models.segmentors.unfused_attention import UnfusedAttention
-
-PRECISIONS = ('float32', 'bfloat16', 'float16')
 
 
 def run_in(precision: str, module: nn.Module, *inputs: Any) -> Any:
@@ -26,9 +24,9 @@ def run_in(precision: str, module: nn.Module, *inputs: Any) -> Any:
 
 
 def store_in(precision: str, backbone: Any) -> None:
-    """Convert the image towers' weights, which autocast would do again for every image.
+    """Convert the image encoders' weights, which autocast would do again for every image.
 
-    The text tower stays in float32, so that every precision shares its cached embeddings.
+    The text encoder stays in float32, so that every precision shares its cached embeddings.
     """
     device = next(backbone.parameters()).device
     if not is_native(precision, device):

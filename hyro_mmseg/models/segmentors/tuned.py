@@ -13,10 +13,11 @@ _MOVE_SCALE = 15.0  # from how far a unit text embedding has moved, to logits
 
 
 class TunedClasses(nn.Module):
-    """Share out anew, among the tuned classes, the probability that the model gives them together.
+    """Redistribute among the tuned classes the probability that the model gives them together.
 
     HyRo's transform moves each class's text embedding, and its logit gains a patch's product with
-    that move. The last tap has a say too. Every other class keeps its logit.
+    that move. The backbone's last intermediate layer adds a linear term.
+    Every other class keeps its logit.
 
     Args:
         names: The tuned classes. A class is known by its name, in any vocabulary.

@@ -1,4 +1,4 @@
-"""Falling back on the frozen towers for words that training never showed."""
+"""Falling back on the frozen encoders for words that training never showed."""
 
 from collections.abc import Callable, Sequence
 
@@ -12,15 +12,15 @@ from hyro_mmseg.vocabulary import Vocabulary
 
 
 class ZeroShotBlend(nn.Module):
-    """Mix the trained logits with the towers' own, by how familiar each patch's best words are.
+    """Mix the trained logits with the encoders' own, by how familiar each patch's best words are.
 
     Training pulls every patch towards the names that it showed: a wheel becomes a car. So where the
-    towers alone prefer an unfamiliar word, their answer counts for more. It acts in testing only.
+    encoders alone prefer an unfamiliar word, their answer counts for more. The loss never sees it.
 
     Args:
         benchmarks: Those that the model trains on. It saves the embeddings of their prompts.
         width: Of a text embedding.
-        logit_scale: Turns the towers' cosines into logits of the trained ones' scale.
+        logit_scale: Turns the encoders' cosines into logits of the trained ones' scale.
         familiar: A word is unfamiliar below the first cosine to its nearest trained word, and
             familiar above the second. The mean trained word is taken from both beforehand.
         min_trust: The trained logits' share for the most unfamiliar words.
@@ -65,7 +65,7 @@ class ZeroShotBlend(nn.Module):
         return ((nearest - low) / (high - low)).clamp(0, 1).maximum(tuned)
 
     def forward(self, logits: Tensor, dense: Tensor, text: Tensor, familiarity: Tensor) -> Tensor:
-        """Blend ``logits`` ``(V, N, h, w)`` with those of the towers' ``dense`` and ``text``."""
+        """Blend ``logits`` ``(V, N, h, w)`` with the cosines of ``dense`` and ``text``."""
         # Centring stretches the words apart, by a factor that this undoes.
         scale = self.logit_scale * (self.words - self.words.mean(0)).norm(dim=1).mean()
         untrained = scale * cost_volume(dense, self.centred(text))

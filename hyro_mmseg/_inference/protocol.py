@@ -8,13 +8,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hyro_mmseg._cost_volume import DROPPED_LOGIT
+from hyro_mmseg._inference.prompts import PromptScores, label_by_best_prompt
+from hyro_mmseg._inference.tiles import Tile, tiles_of
 from hyro_mmseg.errors import InputError
-from hyro_mmseg.models.decode_heads.catseg_head import DROPPED_LOGIT
-from hyro_mmseg.models.segmentors.labelling import ScoreMaps, label_pixels
-from hyro_mmseg.models.segmentors.precision import PRECISIONS
-from hyro_mmseg.models.segmentors.tiles import Tile, tiles_of
 from hyro_mmseg.vocabulary import Vocabulary
 
+PRECISIONS = ('float32', 'bfloat16', 'float16')
 _VALUES_AT_ONCE = 2**22  # on a CPU, to stay in its cache
 _ACCELERATOR_FACTOR = 16
 _FAINT = -60.0  # Scores below exp(-60) would average to denormal numbers, which are slow.
@@ -39,7 +39,7 @@ class Protocol:
     Attributes:
         mode: ``'five_views'`` is the published protocol: the four corner windows of the image
             squashed to a square canvas, and the whole image. ``'whole'`` is the last alone.
-            ``'slide'`` takes overlapping tiles at the image's own scale, each as one view.
+            ``'slide'`` takes overlapping tiles at the photo's own scale, each as one view.
         view_size, canvas_size: Sides of a view and of the canvas.
         activation: ``'sigmoid'`` or ``'softmax'``, taken before the views are averaged.
         flip: Also average with the mirror image of each view.
@@ -49,7 +49,7 @@ class Protocol:
         crop_size, stride: Of the tiles, as a side or a height and width. By default they overlap
             by a quarter.
         refine: Move the boundaries onto the photo's own edges.
-        precision: The type that the image towers and the head compute in.
+        precision: The type that the image encoders and the head compute in.
     """
 
     activation: str
@@ -133,13 +133,13 @@ class Protocol:
         """The parts of an image that are encoded apart: just the whole, unless it slides."""
         return tiles_of(size, *self._tiling) if self.mode == 'slide' else [Tile(0, 0, *size)]
 
-    def score_maps(self, logits: Tensor, classes: Sequence[int]) -> Iterator[ScoreMaps]:
+    def score_maps(self, logits: Tensor, classes: Sequence[int]) -> Iterator[PromptScores]:
         """Fuse the views' logits ``(V, prompts, h, w)`` into a map for each prompt.
 
         ``classes`` has the class of each prompt. A few maps come at a time, the strongest first.
         """
         for prompts, maps in self._scores(logits):
-            yield ScoreMaps([classes[prompt] for prompt in prompts], maps)
+            yield PromptScores([classes[prompt] for prompt in prompts], maps)
 
     def all_scores(self, logits: Tensor) -> Tensor:
         """:meth:`score_maps` as one tensor ``(prompts, h, w)``, with no step that skips any."""
@@ -157,8 +157,9 @@ class Protocol:
 
         ``asked`` says which of the vocabulary's prompts those are; by default all.
         """
-        votes = vocabulary.votes if asked is None else [vocabulary.votes[i] for i in asked]
-        result = label_pixels(self.score_maps(logits, votes), vocabulary, size, self.keep_scores)
+        classes = vocabulary.class_of_prompt
+        prompts = self.score_maps(logits, classes if asked is None else [classes[i] for i in asked])
+        result, _ = label_by_best_prompt(prompts, vocabulary, size, self.keep_scores)
         return result.labels, result.scores
 
     def _scores(self, logits: Tensor) -> Iterator[tuple[list[int], Tensor]]:

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hyro_mmseg.models import FrozenBackbone
 from hyro_mmseg.vocabulary import Vocabulary
 
 # A cosine. In MiniLM, 'kitten' and 'cat' have 0.79, 'rocket' and 'aeroplane' 0.5.
@@ -15,9 +15,12 @@ _NEAR = 0.6
 
 
 class Familiarity:
-    """Towers that were trained apart are aligned only near the words that the necks saw."""
+    """Find the classes that are far from every word that a model was trained on.
 
-    def __init__(self, backbone: FrozenBackbone, trained_on: Sequence[str]) -> None:
+    Encoders that were pretrained apart agree only near the words that the necks saw.
+    """
+
+    def __init__(self, backbone: Any, trained_on: Sequence[str]) -> None:
         self._backbone, self._trained_on = backbone, trained_on
         self._last: dict[Vocabulary, tuple[str, ...]] = {}
 

@@ -8,8 +8,7 @@ from pathlib import Path
 from hyro_mmseg.datasets import BENCHMARKS
 from hyro_mmseg.datasets.class_list import read_class_list
 from hyro_mmseg.errors import InputError
-from hyro_mmseg.palette import colours_of
-from hyro_mmseg.vocabulary import BACKGROUND, Vocabulary
+from hyro_mmseg.vocabulary import Vocabulary
 
 Classes = Vocabulary | str | os.PathLike | Iterable[str] | Mapping[str, str | Sequence[str]]
 
@@ -23,6 +22,11 @@ def names_a_list(word: str) -> bool:
     return word in BENCHMARKS or path.suffix.lower() in _LIST_SUFFIXES or is_path
 
 
+def is_class_list(classes: Classes) -> bool:
+    """Whether the classes are given as a file or as a benchmark's name."""
+    return isinstance(classes, os.PathLike) or (isinstance(classes, str) and names_a_list(classes))
+
+
 def to_vocabulary(classes: Classes, any_script: bool = False) -> Vocabulary:
     """Read names, a dict of each name's prompts, a class list's file, or a benchmark's name.
 
@@ -31,10 +35,10 @@ def to_vocabulary(classes: Classes, any_script: bool = False) -> Vocabulary:
     """
     if isinstance(classes, Vocabulary):
         return classes
-    if isinstance(classes, os.PathLike) or (isinstance(classes, str) and names_a_list(classes)):
+    if is_class_list(classes):
         if classes in BENCHMARKS:
             return Vocabulary.of_benchmark(str(classes))
-        return read_class_list(Path(classes), any_script).vocabulary
+        return read_class_list(Path(str(classes)), any_script).vocabulary
     if isinstance(classes, Mapping):
         for name, asked in classes.items():
             if not isinstance(asked, Iterable):
@@ -52,31 +56,3 @@ def to_vocabulary(classes: Classes, any_script: bool = False) -> Vocabulary:
     if repeated := [name for name, count in Counter(vocabulary.names).items() if count > 1]:
         raise InputError(f'The class {repeated[0]!r} is named twice.')
     return vocabulary
-
-
-def scene_words() -> list[str]:
-    """The 39 things, such as wall and sky, by which PAS-20b asks for its background."""
-    voc = Vocabulary.of_benchmark('voc20b')
-    return voc.prompts_of(voc.names.index(BACKGROUND))
-
-
-def with_background(vocabulary: Vocabulary, things: Sequence[str] | None = None) -> Vocabulary:
-    """Ask for a ``background`` class, added last if need be, by the things that it is made of.
-
-    By default those are the :func:`scene_words`. Any that another prompt ends in is left out:
-    ``tea cup`` takes ``cup`` out.
-    """
-    names = list(vocabulary.names)
-    if BACKGROUND not in map(str.casefold, names):
-        names.append(BACKGROUND)
-    index = [name.casefold() for name in names].index(BACKGROUND)
-    pairs = zip(vocabulary.prompts, vocabulary.votes, strict=True)
-    own = [(prompt, vote) for prompt, vote in pairs if prompt.casefold() != BACKGROUND]
-    taken = {prompt.casefold().split()[-1].removesuffix('s') for prompt, _ in own}
-    things = scene_words() if things is None else things
-    things = [thing for thing in things if thing.removesuffix('s') not in taken] or [BACKGROUND]
-    prompts, votes = zip(*own, *((thing, index) for thing in things), strict=True)
-    colours = vocabulary.colours
-    if colours:
-        colours += tuple(map(tuple, colours_of(names)[len(colours) :]))
-    return Vocabulary(tuple(names), prompts, votes, colours)

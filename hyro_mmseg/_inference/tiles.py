@@ -1,6 +1,6 @@
 """Labelling a large picture tile by tile, without seams and in bounded memory."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hyro_mmseg._inference.maps import LabelMap, ScoreMaps
 from hyro_mmseg.limits import check_score_count
-from hyro_mmseg.models.segmentors.labelling import LabelMap, ScoreMaps
 
 _CELL = 512  # The longest side of the part of the label map that is blended at once.
 
@@ -48,28 +48,28 @@ def tiles_of(size: tuple[int, int], crop: tuple[int, int], stride: tuple[int, in
 @torch.compiler.disable
 def blend_tiles(
     tiles: list[Tile],
-    scores_of: Callable[[int], ScoreMaps],
+    tile_scores: Iterable[ScoreMaps],
     num_classes: int,
     keep_scores: bool = False,
 ) -> LabelMap:
     """Label the picture that ``tiles`` cover. Where they overlap, each fades towards its border.
 
-    ``scores_of`` is called once with each tile's index, and gives one map for each class that the
-    tile shows. Only the maps of the current rows are held.
+    ``tile_scores`` has each tile's maps in turn. Only those of the current rows are held.
     """
     height, width = tiles[-1].bottom, tiles[-1].right
     if keep_scores:
         check_score_count(num_classes, height, width)
     rows = sorted({*range(0, height, _CELL), *(y for t in tiles for y in (t.top, t.bottom))})
     columns = sorted({*range(0, width, _CELL), *(x for t in tiles for x in (t.left, t.right))})
-    held = {0: scores_of(0)}
+    upcoming = iter(tile_scores)
+    held = {0: next(upcoming)}
     confidence = held[0].maps.new_zeros(height, width)
     labels = torch.zeros_like(confidence, dtype=torch.long)
     scores = confidence.new_zeros(num_classes, height, width) if keep_scores else None
     for top, bottom in pairwise(rows):
         band = [index for index, tile in enumerate(tiles) if tile.top <= top < tile.bottom]
         held = {index: held[index] for index in band if index in held}
-        held.update((index, scores_of(index)) for index in band if index not in held)
+        held.update((index, next(upcoming)) for index in band if index not in held)
         for left, right in pairwise(columns):
             cell = Tile(top, left, bottom, right)
             covering = [(tiles[i], held[i]) for i in band if tiles[i].left <= left < tiles[i].right]

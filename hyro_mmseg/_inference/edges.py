@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hyro_mmseg.models.segmentors.labelling import ScoreMaps, fitted, resize
+from hyro_mmseg._inference.maps import ScoreMaps, resize, shrink_to_fit
 
 COARSE_SIDE = 256
 # The longest side of the photo's copy, the distances to the neighbours, and the number of rounds.
@@ -32,7 +32,7 @@ def refine_edges(scores: ScoreMaps, photo: Tensor, max_values: int = 2**25) -> S
     """
     maps, done = scores.maps, None
     for side, distances, rounds in _LEVELS:
-        size = fitted(photo.shape[1:], side)
+        size = shrink_to_fit(photo.shape[1:], side)
         if len(maps) == 1 or size == done or (done and len(maps) * size[0] * size[1] > max_values):
             break
         small = F.interpolate(photo[None], size, mode='bilinear', antialias=True)[0]

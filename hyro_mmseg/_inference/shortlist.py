@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from hyro_mmseg.models.decode_heads import cost_volume
+from hyro_mmseg._cost_volume import cost_volume
 from hyro_mmseg.vocabulary import Vocabulary
 
 _SHARPNESS = 15.0
@@ -24,5 +24,7 @@ def shortlist(dense: Tensor, text: Tensor, vocabulary: Vocabulary, count: int | 
     if count is None or count >= len(vocabulary):
         return list(range(len(text)))
     ranking = prominence(dense, text).argsort(descending=True, stable=True).tolist()
-    kept = set(list(dict.fromkeys(vocabulary.votes[prompt] for prompt in ranking))[:count])
-    return [prompt for prompt, vote in enumerate(vocabulary.votes) if vote in kept]
+    kept = set(
+        list(dict.fromkeys(vocabulary.class_of_prompt[prompt] for prompt in ranking))[:count]
+    )
+    return [prompt for prompt, index in enumerate(vocabulary.class_of_prompt) if index in kept]

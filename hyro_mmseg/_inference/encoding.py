@@ -1,0 +1,63 @@
+"""From a photo to its features, which serve any list of classes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hyro_mmseg._inference.labelling import to_prediction
+from hyro_mmseg._inference.maps import LabelMap
+from hyro_mmseg._inference.preparing import ImagePreparer
+from hyro_mmseg._inference.protocol import Protocol
+from hyro_mmseg._inference.tiles import Tile
+from hyro_mmseg._prediction import Prediction
+from hyro_mmseg.vocabulary import Vocabulary
+
+
+class Features(NamedTuple):
+    """The encoded views of an image: ``levels`` after the neck, and ``dense`` before it."""
+
+    levels: Sequence[Tensor]
+    dense: Tensor
+
+    def split(self, views: int) -> list['Features']:
+        """Split a batch into each image's features. Every image has that many views."""
+        parts = zip(*(level.split(views) for level in (*self.levels, self.dense)), strict=True)
+        return [Features(levels, dense) for *levels, dense in parts]
+
+
+@dataclass(frozen=True, eq=False)
+class EncodedPhoto:
+    """What :meth:`Predictor.encode` returns. Give it to that predictor in place of the photo."""
+
+    pixels: np.ndarray = field(repr=False)
+    path: Path | None
+    protocol: Protocol
+    features: dict[Tile, Features] = field(repr=False)
+    owner: object = field(repr=False)
+
+    @property
+    def tensor(self) -> Tensor:
+        return to_tensor(self.pixels)
+
+    def labelled(
+        self, result: LabelMap, vocabulary: Vocabulary, threshold: float | None = None
+    ) -> Prediction:
+        return to_prediction(result, self.pixels, vocabulary, self.path, threshold)
+
+
+def encode_tiles(
+    model: Any, prepare: ImagePreparer, pixels: np.ndarray, protocol: Protocol
+) -> Iterator[Features]:
+    """Encode the protocol's tiles of RGB ``(H, W, 3)``, each one only when it is needed."""
+    for top, left, bottom, right in protocol.tiles(pixels.shape[:2]):
+        yield model.encode(protocol.views(prepare(pixels[top:bottom, left:right])))
+
+
+def to_tensor(pixels: np.ndarray) -> Tensor:
+    """View pixels ``(H, W, 3)`` as ``(3, H, W)``."""
+    return torch.from_numpy(pixels).permute(2, 0, 1)

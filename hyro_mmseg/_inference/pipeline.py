@@ -1,0 +1,115 @@
+"""From an image's features and a query to its label map. Every route takes these steps."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hyro_mmseg._inference.edges import COARSE_SIDE, refine_edges
+from hyro_mmseg._inference.encoding import Features
+from hyro_mmseg._inference.labelling import label_pixels
+from hyro_mmseg._inference.maps import LabelMap, ScoreMaps, drop_losing_classes, resize
+from hyro_mmseg._inference.prompts import PromptScores, label_by_best_prompt, merge_prompts
+from hyro_mmseg._inference.protocol import Protocol
+from hyro_mmseg._inference.shortlist import shortlist
+from hyro_mmseg._inference.tiles import blend_tiles
+from hyro_mmseg._words.query import Query
+from hyro_mmseg.vocabulary import Vocabulary
+
+_LEAST_IN_A_TILE = 0.1  # A class below this all over a tile counts as 0 there.
+_TILE_VALUES = 2**26  # in the refined maps of all the tiles that are held
+
+
+def label_features(
+    model: Any,
+    features: Iterable[Features],
+    photo: Tensor,
+    query: Query,
+    protocol: Protocol,
+    size: tuple[int, int] | None = None,
+) -> LabelMap:
+    """Score the features of each tile of a photo, and label it as :func:`label_photo` does."""
+    tiles = (score_prompts(model, one, query, protocol) for one in features)
+    return label_photo(tiles, photo, query.vocabulary, protocol, size)
+
+
+def score_prompts(
+    model: Any, features: Features, query: Query, protocol: Protocol
+) -> Iterable[PromptScores]:
+    """Decode one tile's features into a map of scores for each prompt, a few maps at a time."""
+    vocabulary, embeddings = query.vocabulary, query.embeddings
+    asked = shortlist(features.levels[-1], embeddings.text, vocabulary, protocol.shortlist)
+    logits = model.decode(features, embeddings.subset(asked))
+    return protocol.score_maps(logits, [vocabulary.class_of_prompt[prompt] for prompt in asked])
+
+
+def label_photo(
+    tiles: Iterable[Iterable[PromptScores]],
+    photo: Tensor,
+    vocabulary: Vocabulary,
+    protocol: Protocol,
+    size: tuple[int, int] | None = None,
+) -> LabelMap:
+    """Label a photo from what :func:`score_prompts` gives for each of the protocol's tiles.
+
+    Args:
+        photo: ``(3, H, W)`` of any type and range. Only its size and its edges are used.
+        size: Of the label map; by default the photo's.
+    """
+    own_size = (photo.shape[1], photo.shape[2])
+    size, places = size or own_size, protocol.tiles(own_size)
+    if len(places) == 1:
+        (prompts,) = tiles
+        if not protocol.refine:
+            return label_unrefined(prompts, vocabulary, protocol, size)
+        scores = class_scores(prompts, protocol)
+        return label_refined(scores, photo, len(vocabulary), size, protocol.keep_scores)
+
+    maps = (drop_losing_classes(class_scores(one, protocol), _LEAST_IN_A_TILE) for one in tiles)
+    if protocol.refine:
+        budget = _TILE_VALUES // (2 * sum(place.top == 0 for place in places))  # Two rows are held.
+        pairs = zip(maps, places, strict=True)
+        maps = (refine_edges(scores, place.of(photo), budget) for scores, place in pairs)
+    scaled = [place.scaled(own_size, size) for place in places]
+    return blend_tiles(scaled, maps, len(vocabulary), protocol.keep_scores)
+
+
+def class_scores(score_maps: Iterable[PromptScores], protocol: Protocol) -> ScoreMaps:
+    """Merge the prompts' maps into one coarse map for each class.
+
+    A softmax is normalised again, so that a class's score does not fall with its number of prompts.
+    """
+    scores = merge_prompts(score_maps, COARSE_SIDE)
+    if protocol.activation == 'softmax':
+        scores.maps.div_(scores.maps.sum(0))
+    return scores
+
+
+def label_unrefined(
+    prompts: Iterable[PromptScores],
+    vocabulary: Vocabulary,
+    protocol: Protocol,
+    size: tuple[int, int],
+) -> LabelMap:
+    """Label each pixel by its best prompt, and normalise as :func:`class_scores` does."""
+    result, total = label_by_best_prompt(prompts, vocabulary, size, protocol.keep_scores)
+    if protocol.activation == 'softmax' and len(vocabulary.prompts) > len(vocabulary):
+        result.confidence.div_(resize(total, size)[0]).clamp_(max=1)
+        if result.scores is not None:
+            result.scores.div_(result.scores.sum(0))
+    return result
+
+
+def label_refined(
+    scores: ScoreMaps, photo: Tensor, num_classes: int, size: tuple[int, int], keep_scores: bool
+) -> LabelMap:
+    """Move the boundaries of coarse class scores onto the photo's edges, and label each pixel."""
+    refined = refine_edges(drop_losing_classes(scores), photo)
+    result = label_pixels(refined, num_classes, size, keep_scores)
+    if result.scores is not None:  # A class that wins nowhere is not refined, and still loses.
+        below_best = torch.nextafter(result.confidence, result.confidence.new_zeros(()))
+        for index, coarse in zip(*scores, strict=True):
+            if index not in refined.classes:
+                result.scores[index] = resize(coarse[None], size)[0].minimum(below_best)
+    return result
