@@ -8,7 +8,7 @@ DEMO_CONFIG := configs/hyro/hyro_demo_shapes.py
 DEMO_DIR := work_dirs/hyro_demo_shapes
 PHOTO = $$($(BIN)/python -c 'import matplotlib as m; print(m.get_data_path())')/sample_data/grace_hopper.jpg
 
-.PHONY: install demo test test-slow test-all lint
+.PHONY: install demo test test-slow test-all test-oldest lint
 
 install: $(INSTALLED)
 
@@ -30,6 +30,22 @@ test-slow: $(INSTALLED)
 	$(PYTEST) -m slow
 
 test-all: test test-slow
+
+# The tests that each extra must pass. Those of the main install are run along with video's.
+TESTS_video := tests/video tests/models/test_siglip.py tests/models/test_paired.py \
+	tests/models/test_clip.py tests/test_hub.py tests/test_shipped_models.py tests/test_tuning.py
+TESTS_objects := tests/objects
+TESTS_onnx := tests/test_onnx.py
+TESTS_web := tests/web
+
+test-oldest: $(addprefix test-oldest-,video objects onnx web)
+
+# Tests one extra on the oldest Python, with every library at the lower bound in setup.cfg.
+test-oldest-%:
+	uv venv --clear --python 3.10 .venv-oldest/$*
+	uv pip install --python .venv-oldest/$* --resolution lowest-direct \
+		--editable '.[$*]' 'pytest>=9' 'playwright>=1.50'
+	OMP_NUM_THREADS=1 .venv-oldest/$*/bin/pytest $(TESTS_$*)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
