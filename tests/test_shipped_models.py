@@ -74,7 +74,7 @@ def test_the_default_finds_parts_in_two_languages_and_equals_transformers(tmp_pa
 
 
 @pytest.mark.slow
-def test_openais_clip_embeds_text_as_open_clip_does():
+def test_openais_clip_embeds_text_and_photos_as_open_clip_does():
     import open_clip
 
     name = 'ViT-B-16-quickgelu'
@@ -83,6 +83,13 @@ def test_openais_clip_embeds_text_as_open_clip_does():
         pytest.skip('CLIP is not in the cache')
     prompts = ['A photo of a cat in the scene', 'sky']
     theirs = open_clip.create_model(name, str(path)).eval()
+    ours, seen = CLIPBackbone(image_size=224), []
+    visual, image = ours.clip.visual, torch.randn(1, 3, 224, 224)
+    *_, before, last = visual.transformer.resblocks
+    before.register_forward_hook(lambda _, __, output: seen.append(output))
     with torch.no_grad():
         expected = theirs.encode_text(open_clip.tokenize(prompts))
-        torch.testing.assert_close(CLIPBackbone().encode_text(prompts), expected, rtol=0, atol=1e-4)
+        torch.testing.assert_close(ours.encode_text(prompts), expected, rtol=0, atol=1e-4)
+        ours(image)  # It changes the last block, so the pooled embedding is finished here.
+        pooled = visual.ln_post(last(*seen)[:, 0]) @ visual.proj
+        torch.testing.assert_close(pooled, theirs.encode_image(image), rtol=0, atol=1e-4)

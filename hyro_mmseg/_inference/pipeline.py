@@ -14,6 +14,7 @@ from hyro_mmseg._inference.prompts import PromptScores, label_by_best_prompt, me
 from hyro_mmseg._inference.protocol import Protocol
 from hyro_mmseg._inference.shortlist import shortlist
 from hyro_mmseg._inference.tiles import blend_tiles
+from hyro_mmseg._inference.windows import score_windows
 from hyro_mmseg._words.query import Query
 from hyro_mmseg.vocabulary import Vocabulary
 
@@ -30,7 +31,12 @@ def label_features(
     size: tuple[int, int] | None = None,
 ) -> LabelMap:
     """Score the features of each tile of a photo, and label it as :func:`label_photo` does."""
-    tiles = (score_prompts(model, one, query, protocol) for one in features)
+    tiles: Iterable[Iterable[PromptScores]]
+    if protocol.mode == 'windows':
+        own_size = (photo.shape[1], photo.shape[2])
+        tiles = ([score_windows(model, one, own_size, query, protocol)] for one in features)
+    else:
+        tiles = (score_prompts(model, one, query, protocol) for one in features)
     return label_photo(tiles, photo, query.vocabulary, protocol, size)
 
 

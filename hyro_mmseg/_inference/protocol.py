@@ -17,6 +17,7 @@ from hyro_mmseg.vocabulary import Vocabulary
 PRECISIONS = ('float32', 'bfloat16', 'float16')
 _VALUES_AT_ONCE = 2**22  # on a CPU, to stay in its cache
 _ACCELERATOR_FACTOR = 16
+_LONGEST_CANVAS = 2048
 _FAINT = -60.0  # Scores below exp(-60) would average to denormal numbers, which are slow.
 
 
@@ -40,6 +41,8 @@ class Protocol:
         mode: ``'five_views'`` is the published protocol: the four corner windows of the image
             squashed to a square canvas, and the whole image. ``'whole'`` is the last alone.
             ``'slide'`` takes overlapping tiles at the photo's own scale, each as one view.
+            ``'windows'`` resizes the image to a short side of ``canvas_size``, slides a view over
+            it by ``stride``, and averages the logits, as the training-free methods do.
         view_size, canvas_size: Sides of a view and of the canvas.
         activation: ``'sigmoid'`` or ``'softmax'``, taken before the views are averaged.
         flip: Also average with the mirror image of each view.
@@ -50,6 +53,8 @@ class Protocol:
             by a quarter.
         refine: Move the boundaries onto the photo's own edges.
         precision: The type that the image encoders and the head compute in.
+        min_area, min_score: With ``'windows'`` and a background, a class is dropped if it wins at
+            most that share of the objects' pixels, and a pixel below that score is background.
     """
 
     activation: str
@@ -63,10 +68,12 @@ class Protocol:
     stride: int | Sequence[int] | None = None
     refine: bool = False
     precision: str = 'float32'
+    min_area: float = 0.0
+    min_score: float = 0.0
 
     def __post_init__(self) -> None:
         for name, choices in (
-            ('mode', ('five_views', 'whole', 'slide')),
+            ('mode', ('five_views', 'whole', 'slide', 'windows')),
             ('activation', ('sigmoid', 'softmax')),
             ('precision', PRECISIONS),
         ):
@@ -82,9 +89,16 @@ class Protocol:
                 raise InputError(
                     f'test_cfg.stride={self.stride} must be from 1 to crop_size={self.crop_size}.'
                 )
+        elif self.mode == 'windows':
+            steps = _pair(self.stride, "test_cfg.mode='windows' needs a stride in pixels")
+            if self.flip or self.shortlist or not max(steps) <= self.view_size <= self.canvas_size:
+                raise InputError(
+                    "test_cfg.mode='windows' needs stride <= view_size <= canvas_size, and takes "
+                    'neither flip nor shortlist.'
+                )
         elif self.crop_size or self.stride:
             raise InputError("test_cfg.crop_size and stride need mode='slide'.")
-        if self._windows and not self.view_size <= self.canvas_size <= 2 * self.view_size:
+        if self._corners and not self.view_size <= self.canvas_size <= 2 * self.view_size:
             raise InputError(
                 f'Four windows of test_cfg.view_size={self.view_size} cannot cover '
                 f'test_cfg.canvas_size={self.canvas_size}.'
@@ -92,10 +106,12 @@ class Protocol:
 
     def __str__(self) -> str:
         views = f'the whole image at {self.view_size} px'
-        if self._windows:
+        if self._corners:
             views += f' and its four corners at {self.canvas_size} px'
         if self.mode == 'slide':
             views = f'tiles of {self.crop_size} px, each at {self.view_size} px'
+        if self.mode == 'windows':
+            views = f'windows of {self.view_size} px, on a short side of {self.canvas_size} px'
         if self.flip:
             views += ', each mirrored too'
         parts = [views, f'{self.activation} scores']
@@ -115,19 +131,34 @@ class Protocol:
         return crop, _pair(stride, 'test_cfg.stride is in pixels')
 
     @property
-    def _windows(self) -> list[tuple[slice, slice]]:
+    def _corners(self) -> list[tuple[slice, slice]]:
         spans = slice(self.view_size), slice(self.canvas_size - self.view_size, None)
         return list(product(spans, spans)) if self.mode == 'five_views' else []
 
     def views(self, image: Tensor) -> Tensor:
         """Cut ``(3, H, W)`` into ``(V, 3, view_size, view_size)``."""
-        views = [_resize(image[None], self.view_size)]
-        if self._windows:
+        if self.mode == 'windows':
+            windows = self.windows((image.shape[1], image.shape[2]))
+            canvas = _resize(image[None], (windows[-1].bottom, windows[-1].right))
+            return torch.cat([window.of(canvas) for window in windows])
+        views = [self.whole_view(image)]
+        if self._corners:
             canvas = _resize(image[None], self.canvas_size)
-            views += [canvas[..., rows, columns] for rows, columns in self._windows]
+            views += [canvas[..., rows, columns] for rows, columns in self._corners]
         if self.flip:
             views += [view.flip(-1) for view in views]
         return torch.cat(views)
+
+    def whole_view(self, image: Tensor) -> Tensor:
+        """Squash ``(3, H, W)`` into one view ``(1, 3, view_size, view_size)``."""
+        return _resize(image[None], self.view_size)
+
+    def windows(self, size: tuple[int, int]) -> list[Tile]:
+        """Place the sliding windows on the canvas to which an image of that size is resized."""
+        scale = min(self.canvas_size / min(size), _LONGEST_CANVAS / max(size))
+        height, width = (max(self.view_size, int(side * scale + 0.5)) for side in size)
+        stride = _pair(self.stride, 'test_cfg.stride is in pixels')
+        return tiles_of((height, width), (self.view_size, self.view_size), stride)
 
     def tiles(self, size: tuple[int, int]) -> list[Tile]:
         """The parts of an image that are encoded apart: just the whole, unless it slides."""
@@ -189,14 +220,16 @@ class Protocol:
 
     def _fuse(self, scores: Tensor) -> Tensor:
         """Average the views ``(V, n, view_size, view_size)`` into one map for each prompt."""
+        if self.mode == 'windows':
+            raise InputError("test_cfg.mode='windows' needs the whole photo. Use predict().")
         if self.flip:
             plain, mirrored = scores.chunk(2)
             scores = (plain + mirrored.flip(-1)) / 2
-        if not self._windows:
+        if not self._corners:
             return scores[0]
         whole = _resize(scores[:1], self.canvas_size)[0]
         tiled, count = torch.zeros_like(whole), torch.zeros_like(whole[0])
-        for (rows, columns), window in zip(self._windows, scores[1:], strict=True):
+        for (rows, columns), window in zip(self._corners, scores[1:], strict=True):
             tiled[:, rows, columns] += window
             count[rows, columns] += 1
         return tiled.div_(count).add_(whole).div_(2)

@@ -185,7 +185,7 @@ class Predictor:
     @torch.no_grad()
     def encode_whole(self, pixels: np.ndarray) -> Features:
         """Encode RGB ``(H, W, 3)`` as a single view, whichever views the protocol takes."""
-        return self.model.encode(self.model.protocol.views(self._prepare(pixels))[:1])
+        return self.model.encode(self.model.protocol.whole_view(self._prepare(pixels)))
 
     @torch.inference_mode()
     def predict(
@@ -229,7 +229,7 @@ class Predictor:
         query = self._embed(vocabulary, options.pop('templates', None))
         protocol = self.protocol(tile=options.get('tile'))
         usual = 1 if self.device.type == 'cpu' else _GPU_BATCH
-        batch_size = 1 if protocol.mode == 'slide' else batch_size or usual
+        batch_size = 1 if protocol.mode in ('slide', 'windows') else batch_size or usual
 
         def label(path: Path, photo: np.ndarray | EncodedPhoto) -> Prediction:
             return replace(self.predict(photo, query, **options), path=path_of(path))

@@ -12,6 +12,7 @@ from mmseg.registry import MODELS
 from hyro_mmseg import atomic
 from hyro_mmseg._words.classes import to_vocabulary
 from hyro_mmseg.apis.analysis import Analysis
+from hyro_mmseg.apis.analysis._depth import radius_against_depth
 from hyro_mmseg.apis.loading import usable_device
 from hyro_mmseg.checkpoints import ModelFile, find_model
 from hyro_mmseg.cli import config_options
@@ -36,6 +37,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('--checkpoint', metavar='FILE', help='with a config, its checkpoint')
     parser.add_argument(
         '--limit', type=int, default=16, metavar='N', help='take only the first N photos (16)'
+    )
+    parser.add_argument(
+        '--depth', action='store_true', help="also plot each concept's radius against its depth"
     )
     config_options.add_device(parser)
     config_options.add_cfg_options(parser)
@@ -63,6 +67,11 @@ def run(args: argparse.Namespace) -> None:
     if analysis.photos:
         _save(analysis.figures(), out)
         summary = analysis.summary()
+        if getattr(args, 'depth', False):  # A caller's own arguments may lack it.
+            figure, summary['depth_correlation'] = radius_against_depth(analysis.model)
+            _save({'depth': figure}, out)
+            for step, correlation in summary['depth_correlation'].items():
+                print(f'Rank correlation of radius with depth, {step}: {correlation:.2f}')
         atomic.write_text(out / 'summary.json', json.dumps(summary, indent=2) + '\n')
         for name, group in summary['transforms'].items():
             print(f'{name}: {group["at_cap"]:.1%} of {group["vectors"]:,} vectors at the cap')

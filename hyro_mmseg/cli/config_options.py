@@ -92,7 +92,8 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
 def read_config(filename: str) -> Config:
     """The config at a path, or the shipped one of that name."""
     path = Path(filename)
-    shipped = {config.stem: config for config in sorted(configs_dir().glob('hyro/*.py'))}
+    folders = (configs_dir() / name for name in ('hyro', 'baselines'))
+    shipped = {config.stem: config for one in folders for config in sorted(one.glob('*.py'))}
     if not path.is_file():
         path = shipped.get(filename.removesuffix('.py'), path)
     if not path.is_file() or path.suffix not in ('.py', '.json', '.yaml', '.yml'):

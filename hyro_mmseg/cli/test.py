@@ -12,6 +12,7 @@ from hyro_mmseg.apis import SavePredictionsHook
 from hyro_mmseg.checkpoints import ModelFile, find_model, zoo
 from hyro_mmseg.checkpoints.releases import RELEASES
 from hyro_mmseg.cli import config_options, data_options
+from hyro_mmseg.cli._saved_predictions import score_predictions
 from hyro_mmseg.cli.runner import CommandRunner, sole_run_in
 from hyro_mmseg.cli.video_options import add_video_arguments
 from hyro_mmseg.datasets import BENCHMARKS, PUBLIC_BENCHMARKS, listing_once, open_source
@@ -32,7 +33,9 @@ class _TestRunner(CommandRunner):
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument('model', help="a model file, a released model's name, or a config file")
+    parser.add_argument(
+        'model', nargs='?', help="a model file, a released model's name, or a config file"
+    )
     parser.add_argument(
         'checkpoint', nargs='?', help="after a config, its checkpoint or a model's name"
     )
@@ -46,6 +49,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         '--untrained', action='store_true', help='score a config as it starts, with no checkpoint'
+    )
+    parser.add_argument(
+        '--predictions', metavar='DIR', help="score another method's label maps, with no model"
     )
     parser.add_argument('--limit', type=int, metavar='N', help='score only the first N images')
     parser.add_argument('--out', metavar='DIR', help='save the label maps here')
@@ -65,6 +71,11 @@ def run(args: argparse.Namespace) -> None:
         raise InputError(f'--limit must be at least 1, not {args.limit}.')
     if args.out and args.show_dir and Path(args.out).resolve() == Path(args.show_dir).resolve():
         raise InputError('--out and --show-dir write files of the same names: give two folders.')
+    if getattr(args, 'predictions', None):  # A caller's own arguments may lack it.
+        score_predictions(args)
+        return
+    if not args.model:
+        raise InputError('Name a model or a config to score, or give --predictions.')
     if args.video:
         _score_video(args)
         return

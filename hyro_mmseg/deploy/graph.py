@@ -28,7 +28,7 @@ class LabellingGraph(nn.Module):
         question: PromptEmbeddings,
     ) -> None:
         super().__init__()
-        if model.protocol.mode == 'slide' or model.protocol.shortlist:
+        if model.protocol.mode in ('slide', 'windows') or model.protocol.shortlist:
             raise InputError('An ONNX file cannot hold tiles or a shortlist. Turn them off.')
         self.model, self._vocabulary, self._embeddings = model, vocabulary, question
         self._prepare = ImagePreparer(model, pipeline)

@@ -11,6 +11,11 @@ from hyro_mmseg import atomic
 from hyro_mmseg.evaluation.metric import ClassScore
 from hyro_mmseg.formats.summary import write_table
 
+_WHY_THEY_DIFFER = (
+    '\nmIoU is the mean over the classes in the true labels, as published; '
+    'mIoU_mmseg also counts, as 0, a class that is only predicted.'
+)
+
 
 def results_table(
     results: Mapping[str, Mapping], titles: Mapping[str, str], published: Mapping | None = None
@@ -28,7 +33,10 @@ def results_table(
         if key == 'mIoU' and published:
             quoted = (published['scores'].get(name, '-') for name in titles)
             table.add_row([f'{published["title"]}, published (quoted)', *quoted])
-    return table.get_string()
+    differ = any(
+        own.get('mIoU') != own.get('mIoU_mmseg', own.get('mIoU')) for own in results.values()
+    )
+    return table.get_string() + _WHY_THEY_DIFFER * differ
 
 
 @master_only

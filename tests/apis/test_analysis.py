@@ -9,7 +9,9 @@ from PIL import Image
 from torch.testing import assert_close
 
 from hyro_mmseg import PairedBackbone, Vocabulary
+from hyro_mmseg._words.concepts import concept_tree
 from hyro_mmseg.apis.analysis import Analysis, switches
+from hyro_mmseg.apis.analysis._depth import radius_against_depth
 from hyro_mmseg.apis.analysis.attention import attention_maps
 from hyro_mmseg.cli import main
 from tests.helpers import ADAPTER, MAIN, ROOT, perturb, tiny_config, tiny_model
@@ -123,3 +125,16 @@ def test_a_model_without_prompts_is_refused(tmp_path, capsys):
     model = ['--model', str(config), '--checkpoint', 'any.pth']
     assert main(['analyze', str(tmp_path), '--out', str(tmp_path / 'out'), *model]) == 1
     assert 'upernet_r50_hyro.py is not an OpenVocabSegmentor' in capsys.readouterr().err
+
+
+def test_radii_that_grow_with_depth_have_a_rank_correlation_of_one(monkeypatch):
+    tree, model = concept_tree(), tiny_model().eval()
+
+    def by_depth(prompts, template=None):
+        return torch.tensor([[len(tree.lineage(word)) / 100] * 24 for word in prompts])
+
+    monkeypatch.setattr(model, 'embed_prompts', by_depth)
+    monkeypatch.setattr(model.text_neck, 'forward', lambda levels: (1 / levels[0],))
+    figure, correlations = radius_against_depth(model)
+    assert correlations == pytest.approx({'before training': 1, 'after training': -1})
+    assert len(figure.axes) == 2

@@ -61,7 +61,7 @@ class Analysis:
     def add(self, photo: Photo) -> dict[str, Figure]:
         """Take in a photo, and return its own plots: ``costs`` and ``attention``."""
         pixels = to_pixels(photo)
-        view = self.model.protocol.views(self._prepare(pixels))[:1]
+        view = self.model.protocol.whole_view(self._prepare(pixels))
         text = self._embeddings.text
         costs = {}
         for step, switch in self._earlier.items():

@@ -29,6 +29,8 @@ from hyro_mmseg.models.backbones.base import (
 from hyro_mmseg.models.backbones.clip_weights import find_weights, read_weights
 from hyro_mmseg.models.weights import describe_mismatch
 
+_LAST_BLOCKS = ('catseg', 'maskclip', 'sclip', 'clearclip')
+
 
 @MODELS.register_module()
 class CLIPBackbone(FrozenBackbone):
@@ -45,6 +47,9 @@ class CLIPBackbone(FrozenBackbone):
         seed: Of the random weights.
         image_mean, image_std: The normalisation of RGB from 0 to 1. By default that of the tag, and
             OpenAI's for a local file.
+        last_block: Whose way of changing the last image block is followed, so that each patch gets
+            an embedding of its own: ``'catseg'``, ``'maskclip'``, ``'sclip'`` or ``'clearclip'``.
+        unit_text: Scale each text embedding to length 1, so that all templates count equally.
     """
 
     mean = (122.7709383, 116.7460125, 104.09373615)
@@ -64,10 +69,15 @@ class CLIPBackbone(FrozenBackbone):
         seed: int = 0,
         image_mean: Sequence[float] | None = None,
         image_std: Sequence[float] | None = None,
+        last_block: str = 'catseg',
+        unit_text: bool = False,
     ) -> None:
         import open_clip
 
         super().__init__()
+        if last_block not in _LAST_BLOCKS:
+            raise InputError(f'last_block is one of {_LAST_BLOCKS}, not {last_block!r}.')
+        self.last_block, self.unit_text = last_block, unit_text
         config = _config(model_name, architecture or {})
         config['quick_gelu'] = _uses_quick_gelu(model_name, pretrained, activation)
         path = None if pretrained is None else find_weights(model_name, str(pretrained))
@@ -94,7 +104,7 @@ class CLIPBackbone(FrozenBackbone):
         visual = self.clip.visual
         self.image_size = image_size or 24 * visual.patch_size[0]
         self.grid_size = grid_of(self.image_size, visual.patch_size[0])
-        # The last block mixes no tokens here, so it has no ordinary output to tap.
+        # The last block is changed here, so it has no ordinary output to tap.
         self.taps = checked_taps(taps, len(visual.transformer.resblocks) - 1)
         self.add_adapters(image_adapter, text_adapter)
 
@@ -125,14 +135,15 @@ class CLIPBackbone(FrozenBackbone):
             x = block(x)
             if index in self.taps:
                 tapped[index] = x[:, 1:]
-        dense = visual.ln_post(_without_mixing(last, x)) @ visual.proj
+        dense = visual.ln_post(_patches_of(last, x, self.last_block)) @ visual.proj
         return [*(tapped[index] for index in self.taps), dense]
 
     def encode_text(self, prompts: Sequence[str]) -> Tensor:
         rows = checked_prompts(prompts, _tokenize, self.clip.context_length)
         starts = range(0, len(rows), PROMPTS_AT_ONCE)
         with adapted_once(self.clip.transformer):
-            return torch.cat([self._encode(rows[i : i + PROMPTS_AT_ONCE]) for i in starts])
+            text = torch.cat([self._encode(rows[i : i + PROMPTS_AT_ONCE]) for i in starts])
+        return F.normalize(text, dim=1) if self.unit_text else text
 
     def _positions(self) -> Tensor:
         """Position embeddings for our grid. Unlike open_clip, the authors do not antialias."""
@@ -153,11 +164,28 @@ class CLIPBackbone(FrozenBackbone):
         return clip.ln_final(ends) @ clip.text_projection
 
 
-def _without_mixing(block: Any, x: Tensor) -> Tensor:
-    """The last block for the patches: each keeps its own value, on the class token's residual."""
+def _patches_of(block: Any, x: Tensor, method: str) -> Tensor:
+    """Run the last block in the way of that method, and return the patches' tokens.
+
+    CAT-Seg and MaskCLIP leave each patch its own value. SCLIP attends by the likeness of queries
+    plus that of keys, and ClearCLIP by the first alone, without the residual and the MLP. CAT-Seg's
+    residual is the class token's.
+    """
     attn = block.attn
-    weight, bias = attn.in_proj_weight.chunk(3)[2], attn.in_proj_bias.chunk(3)[2]
-    u = attn.out_proj(F.linear(block.ln_1(x[:, 1:]), weight, bias)) + x[:, :1]
+    if method in ('catseg', 'maskclip'):
+        weight, bias = attn.in_proj_weight.chunk(3)[2], attn.in_proj_bias.chunk(3)[2]
+        values = F.linear(block.ln_1(x[:, 1:]), weight, bias)
+    else:
+        fused = F.linear(block.ln_1(x), attn.in_proj_weight, attn.in_proj_bias)
+        q, k, v = fused.unflatten(-1, (3, attn.num_heads, -1)).permute(2, 0, 3, 1, 4)
+        values = F.scaled_dot_product_attention(q, q, v)
+        if method == 'sclip':
+            values = values + F.scaled_dot_product_attention(k, k, v)
+        values = values.transpose(1, 2).flatten(2)[:, 1:]
+    u = attn.out_proj(values)
+    if method == 'clearclip':
+        return u
+    u = u + (x[:, :1] if method == 'catseg' else x[:, 1:])
     return u + block.mlp(block.ln_2(u))
 
 

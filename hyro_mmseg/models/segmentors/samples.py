@@ -40,7 +40,7 @@ def label_sample(model: Any, image: Tensor, sample: SegDataSample, query: Query)
         features = encode_tiles(model, prepare, photo.pixels, protocol)
 
     vocabulary, size = query.vocabulary, tuple(sample.ori_shape)
-    if len(tiles) == 1 and not protocol.refine:
+    if len(tiles) == 1 and not protocol.refine and protocol.mode != 'windows':
         # The labels are the same either way. Model files promise the seg_logits that these give.
         prompts = score_prompts(model, next(features), query, protocol)
         result, _ = label_by_best_prompt(prompts, vocabulary, size, protocol.keep_scores)

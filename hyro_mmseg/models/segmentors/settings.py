@@ -30,6 +30,10 @@ def known_settings(name: str, settings: Mapping | None, holder: type) -> dict:
 
 def checked_templates(template: str | Sequence[str]) -> tuple[str, ...]:
     templates = (template,) if isinstance(template, str) else tuple(template)
+    if templates == ('imagenet',):
+        from open_clip import OPENAI_IMAGENET_TEMPLATES
+
+        return tuple(fill('{}') for fill in OPENAI_IMAGENET_TEMPLATES)
     for one in templates or ['']:
         if '{}' not in one:
             raise InputError(f'The template {one!r} has no {{}} for the class name.')
