@@ -113,15 +113,27 @@ def _draw_objects(
         depth = depth[1:-1, 1:-1]
         tinted[depth <= max(1, min(image.shape[:2]) // 800)] = 255
         canvas.paste(Image.fromarray(tinted), one.box[:2], Image.fromarray(one.crop))
-        row, column = np.unravel_index(depth.argmax(), depth.shape)
+        column, row = _middle(depth)
         size = max(9, min(min(image.shape[:2]) // 24, max(depth.shape) // 2))
-        numbers.append(((one.box[0] + int(column), one.box[1] + int(row)), str(number), size))
+        numbers.append(((one.box[0] + column, one.box[1] + row), str(number), size))
     draw = ImageDraw.Draw(canvas)
     for place, text, size in numbers:  # Last, so that no other object covers one.
         outline = max(1, size // 10)
         draw.text(
             place, text, 'white', font_of(size), 'mm', stroke_width=outline, stroke_fill='black'
         )
+
+
+def _middle(depth: np.ndarray) -> tuple[int, int]:
+    """The ``(x, y)`` well inside a mask that is nearest its centre, by each pixel's ``depth``.
+
+    The deepest pixel itself would jump about in a video, from a person's head to their waist.
+    """
+    moments = cv2.moments(depth)
+    rows, columns = np.nonzero(depth >= depth.max() / 2)
+    x, y = moments['m10'] / moments['m00'], moments['m01'] / moments['m00']
+    nearest = np.hypot(columns - x, rows - y).argmin()
+    return int(columns[nearest]), int(rows[nearest])
 
 
 def _caption(name: str, count: int) -> str:

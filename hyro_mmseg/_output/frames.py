@@ -65,6 +65,11 @@ class VideoOutput:
             self._count = number + 1
             return self._read(number, image)
 
+    def read(self, image: np.ndarray, number: int) -> Prediction:
+        """Return the result that the folder has for a frame, and write nothing."""
+        with self._store.locked():
+            return self._read(number, image)
+
     def finish(self) -> None:
         """Say that the last frame has been saved or kept."""
         self._finished = True

@@ -87,6 +87,7 @@ def label_video_file(
         args.templates,
         args.threshold,
         args.refine,
+        getattr(args, 'tile', None),
     )
     skip_done = getattr(args, 'skip_done', False)  # A caller's own arguments may lack these two.
     try:

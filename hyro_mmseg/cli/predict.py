@@ -87,8 +87,6 @@ def run(args: argparse.Namespace) -> None:
     photos, problems = find_photos([given for given in args.inputs if given not in videos])
     if not photos and not videos:
         raise InputError(' '.join(problems))
-    if videos and args.tile:
-        raise InputError('A video cannot be labelled in tiles. Leave --tile out.')
     if not videos and (args.video or args.every != 1):
         raise InputError('No input is a video. For a folder of frames, give it with --video.')
     for problem in problems:

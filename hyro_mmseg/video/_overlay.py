@@ -71,7 +71,9 @@ class _OverlayStream:
         vocabulary = result.vocabulary
         named = [index for index in range(len(vocabulary)) if index != vocabulary.background]
         fixed = named if len(named) <= _MOST_NAMED else None
-        overlay = draw_overlay(result.image, result.labels, vocabulary, self._opacity, fixed)
+        overlay = draw_overlay(
+            result.image, result.labels, vocabulary, self._opacity, fixed, result.objects or ()
+        )
         if self._stream is None:
             room = 0 if fixed else result.labels.shape[1] // 4  # for a legend that may grow
             self._start(overlay.width + room, overlay.height, duration)

@@ -7,7 +7,7 @@ by itself for a while, and so finds it again on the other side.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import cv2
 import numpy as np
@@ -15,6 +15,7 @@ from scipy.ndimage import gaussian_filter
 from scipy.optimize import linear_sum_assignment
 
 from hyro_mmseg._instance import Instance
+from hyro_mmseg._prediction import Prediction
 from hyro_mmseg.video.motion import Link, Motion
 
 MEMORY = 1.5
@@ -26,6 +27,8 @@ _COLOUR_BINS = 6  # for each of red, green and blue
 # The share of the way to a new sighting that a track's size, colours and velocity move.
 _LEARNING_RATE, _LEARNING_RATE_IF_OBSCURED = 0.4, 0.04
 _WHOLE = 0.85  # An object with less than this share of its expected box may be partly hidden.
+
+_Result = TypeVar('_Result', bound=Prediction)
 
 
 class Look(NamedTuple):
@@ -61,6 +64,10 @@ class Tracker:
         self._tracks: list[Track] = []
         self._last_id = 0
         self._time = 0.0
+
+    def follow(self, frame: _Result, time: float) -> _Result:
+        """Take the next frame's result, and return it with a ``track_id`` for each object."""
+        return replace(frame, objects=self.step(frame.image, frame.objects or (), time))
 
     def step(self, image: np.ndarray, objects: Sequence[Instance], time: float) -> list[Instance]:
         """Take the next RGB frame with its objects, and return those with their ``track_id``.

@@ -164,7 +164,7 @@ def test_sound_with_a_cover_is_no_video():
 
 
 def test_odd_files_are_labelled_in_one_batch(tiny_default, tmp_path, capsys):
-    counts = {'cover.mp4': 0, 'latin1.avi': 50, 'ycgco.mp4': 3, 'hlg.mov': 6}
+    counts = {'cover.mp4': 0, 'wide.mkv': 2, 'latin1.avi': 50, 'ycgco.mp4': 3, 'hlg.mov': 6}
     options = ['--model', str(tiny_default), '--out', str(tmp_path), '--every', '50', '--no-refine']
     with warnings.catch_warnings():
         warnings.simplefilter('ignore')
@@ -175,3 +175,4 @@ def test_odd_files_are_labelled_in_one_batch(tiny_default, tmp_path, capsys):
         stem = Path(name).stem
         assert len(list(tmp_path.glob(f'{stem}/*.labels.png'))) == count
         assert not count or len(frames_of(tmp_path / f'{stem}.overlay.mp4')) == count
+    assert Image.open(tmp_path / 'wide' / '000001.labels.png').size == (17_000, 16)

@@ -5,6 +5,8 @@ import cv2
 import numpy as np
 import pytest
 
+from hyro_mmseg import Vocabulary
+from hyro_mmseg._drawing import draw_overlay
 from hyro_mmseg._instance import Instance
 from hyro_mmseg.video._tracking import Tracker
 from tests.helpers import noise_photo
@@ -105,6 +107,23 @@ def test_what_takes_a_hidden_objects_place_is_new_if_its_colour_or_class_differs
 def test_a_cut_ends_every_track():
     frames = [*film([Shape(80, 0)], 2), *film([Shape(80, 0)], 2, seed=1)]
     assert [one.track_id for (one,) in track(frames)] == [1, 1, 2, 2]
+
+
+def test_an_object_keeps_its_shade_and_its_number_stays_in_place():
+    def drawn(wide_end, *others):
+        mask = np.zeros((HEIGHT, WIDTH), bool)
+        mask[20:44, 20:140] = mask[19:45, wide_end] = True
+        one = replace(Instance.from_mask(mask, 'cat', 0), track_id=2)
+        image, labels = np.zeros((HEIGHT, WIDTH, 3), np.uint8), np.zeros(mask.shape, int)
+        overlay = draw_overlay(image, labels, Vocabulary.of(['cat']), objects=[*others, one])
+        return np.asarray(overlay)[23:41, 23:137]
+
+    corner = np.pad([[True]], ((0, HEIGHT - 1), (0, WIDTH - 1)))
+    newcomer = replace(Instance.from_mask(corner, 'cat', 0), track_id=3)
+    first, later = drawn(slice(20, 50)), drawn(slice(110, 140), newcomer)
+    assert (first[0, 0] == later[0, 0]).all()
+    numbers = [np.flatnonzero((one != one[0, 0]).any((0, 2))).mean() for one in (first, later)]
+    assert abs(numbers[0] - numbers[1]) < 6
 
 
 def test_saved_ids_are_kept_and_continued():

@@ -10,9 +10,9 @@ import torch
 from PIL import Image
 
 from hyro_mmseg import IGNORE_INDEX, InputError, Predictor, label_video
+from hyro_mmseg._inference.maps import ScoreMaps
 from hyro_mmseg.cli import main
 from hyro_mmseg.datasets import open_source
-from hyro_mmseg.models.segmentors.labelling import ScoreMaps
 from hyro_mmseg.video.frames import open_frames
 from hyro_mmseg.video.motion import Link
 from hyro_mmseg.video.scoring import VideoConsistency
@@ -143,6 +143,14 @@ def test_without_smoothing_each_frame_is_a_photo(predictor):
     for option in ({'every': 0}, {'smoothing': 1}, {'fps': 0}):
         with pytest.raises(InputError, match=next(iter(option))):
             label_video(predictor, frames, CLASSES, **option)
+
+
+def test_frames_can_be_labelled_in_tiles(predict, predictor):
+    write('a.mkv', frames := pan(2), codec='ffv1', layout='bgr0')
+    assert predict('a.mkv', '--tile', '40', '--smoothing', '0') == 0
+    labels = read_ids('out/a/000001.labels.png')
+    np.testing.assert_array_equal(labels, predictor(frames[1], CLASSES, tile=40).labels)
+    assert (labels != predictor(frames[1], CLASSES).labels).any()
 
 
 def test_smoothing_weighs_earlier_and_later_frames_alike_and_holds_few():
