@@ -10,10 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
+from hyro_mmseg._output.object_files import OBJECTS_SUFFIX, objects_text, with_objects
 from hyro_mmseg._output.record import Record, file_digest, hash_of
 from hyro_mmseg._prediction import LABELS_SUFFIX, Prediction, save_labels
 from hyro_mmseg.datasets.files import read_mask
-from hyro_mmseg.errors import InputError
+from hyro_mmseg.errors import InputError, reason
+from hyro_mmseg.formats.export import read_json
 from hyro_mmseg.formats.writer import Files, hex_colours
 from hyro_mmseg.vocabulary import Vocabulary
 
@@ -28,9 +30,13 @@ def labels_path(folder: Path, stem: str) -> Path:
     return folder / f'{stem}{LABELS_SUFFIX}'
 
 
+def objects_path(folder: Path, stem: str) -> Path:
+    return folder / f'{stem}{OBJECTS_SUFFIX}'
+
+
 def result_paths(folder: Path, stem: str) -> list[Path]:
     """The files that :func:`write_result` may write. An edit to any of them is a correction."""
-    return [labels_path(folder, stem)]
+    return [labels_path(folder, stem), objects_path(folder, stem)]
 
 
 def version_of(record: Record, stem: str) -> str:
@@ -54,6 +60,8 @@ def write_result(
     }
     with files.writing(labels_path(folder, stem)) as draft:
         save_labels(prediction.labels, len(prediction.vocabulary), draft, notes)
+    if prediction.objects is not None:
+        files.write_text(objects_path(folder, stem), objects_text(prediction))
 
 
 def read_result(
@@ -81,7 +89,13 @@ def read_result(
     if image.shape[:2] != ids.shape:
         raise BadResultError(f'{path} no longer has the size of its photo.')
     means = np.array([confidences.get(str(i), 1) for i in range(len(vocabulary))], np.float32)
-    return Prediction(ids.astype(np.int64), None, image, vocabulary, None, means[ids])
+    prediction = Prediction(ids.astype(np.int64), None, image, vocabulary, None, means[ids])
+    if not (path := objects_path(folder, stem)).is_file():
+        return prediction
+    try:
+        return with_objects(prediction, read_json(path))
+    except (ValueError, KeyError, TypeError) as error:
+        raise BadResultError(f'{path} is damaged: {reason(error)}.') from error
 
 
 def classes_text(vocabulary: Vocabulary) -> str:

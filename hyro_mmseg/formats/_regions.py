@@ -71,7 +71,9 @@ def objects_of(prediction: Prediction) -> list[Region]:
     for one in prediction.objects or ():
         seen[one.label] += 1
         number = seen[one.label] if one.track_id is None else one.track_id
-        regions.append(Region(**vars(replace(one, score=round(one.score, 4))), number=number))
+        regions.append(
+            Region(**vars(replace(one, score=round(float(one.score), 4))), number=number)
+        )
     return regions
 
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
-from pycocotools import mask as coco_mask
 
 from hyro_mmseg._prediction import Prediction
 from hyro_mmseg.formats import shapes
+from hyro_mmseg.formats._coco_masks import decode_mask, encode_mask
 from hyro_mmseg.formats._regions import Region, regions_of
 from hyro_mmseg.formats.export import Entry, Export, Shape, Size, reading, tidy
 from hyro_mmseg.formats.writer import MAKER, Files, Listed, Writer
@@ -29,11 +29,10 @@ class CocoWriter(Writer):
 
     def describe(self, prediction: Prediction) -> dict:
         height, width = prediction.labels.shape
-        annotations = []
-        for region in regions_of(prediction):
-            rle = coco_mask.encode(np.asfortranarray(region.mask, np.uint8))
-            segmentation = {'size': [height, width], 'counts': rle['counts'].decode()}
-            annotations.append({**annotation_of(region), 'segmentation': segmentation})
+        annotations = [
+            {**annotation_of(region), 'segmentation': encode_mask(region.mask)}
+            for region in regions_of(prediction)
+        ]
         size = {'height': height, 'width': width}
         return {'size': size, 'things': list(prediction.things), 'annotations': annotations}
 
@@ -109,7 +108,7 @@ def read(path: Path, data: Any) -> Export | None:
                     entry.shapes.append(Shape(_look_up(names, segment, 'category_id'), draw, where))
             elif mask := annotation.get('segmentation'):
                 name = _look_up(names, annotation, 'category_id')
-                entry.shapes.append(Shape(name, partial(_draw, mask), where))
+                entry.shapes.append(Shape(name, partial(decode_mask, mask), where))
             else:
                 export.notes['boxes without a mask, left unlabelled'] += 1
                 left, top, width, height = annotation.get('bbox') or (0, 0, 0, 0)
@@ -145,16 +144,3 @@ def _look_up(table: dict, item: dict, key: str) -> Any:
 
 def _draw_segment(picture: Path, segment: int, size: Size) -> np.ndarray:
     return _segments(picture) == segment
-
-
-def _draw(segmentation: list | dict, size: Size) -> np.ndarray:
-    if isinstance(segmentation, list):
-        return shapes.fill([shapes.points_of(polygon) for polygon in segmentation], size)
-    if tuple(segmentation['size']) != size:
-        raise ValueError(f'its mask has the size {segmentation["size"]}, and its image {[*size]}')
-    if isinstance(counts := segmentation['counts'], list):
-        return shapes.from_runs(counts, size[::-1]).T
-    mask = coco_mask.decode(segmentation)
-    if coco_mask.area(segmentation) != mask.sum():  # pycocotools leaves the rest unset.
-        raise ValueError('its runs do not fill the image')
-    return mask.astype(bool)

@@ -212,3 +212,45 @@ def test_a_class_of_small_parts_has_no_specks():
     cars = np.zeros((200, 200), np.int64)
     cars[::10, ::10] = 1
     np.testing.assert_array_equal(without_specks(cars), cars)
+
+
+def listed_objects(out, photo):
+    rows = [row for row in table(out / 'objects.csv') if row['photo'] == photo]
+    return [(row['class'], int(row['number']), int(row['pixels'])) for row in rows]
+
+
+def test_objects_of_an_earlier_run_reach_a_format_that_is_added_later(scenes, out, tmp_path):
+    save_predictions(scenes[:4], tmp_path, root=photos_of(scenes))
+    save_predictions(scenes[4:], tmp_path, FORMATS, root=photos_of(scenes))
+    for name in ('annotations.json', 'panoptic.json', 'objects.csv', 'yolo/labels/plain.txt'):
+        assert (tmp_path / name).read_bytes() == (out / name).read_bytes()
+
+
+def test_objects_follow_a_corrected_label_map(scenes, tmp_path):
+    first, second, _, ring = objects = scenes[0].objects
+    tracked = [replace(one, track_id=number) for number, one in enumerate(objects, 11)]
+    save_predictions(replace(scenes[0], objects=tracked), tmp_path, 'csv')
+    labels = scenes[0].labels.astype(np.uint8)
+    labels[objects[2].mask] = 0  # removed
+    labels[second.mask] = 2  # given another class
+    labels[55:65, 0:20] = 1  # added to
+    labels[200:210, 300:310] = 1  # new
+    Image.fromarray(labels).save(tmp_path / 'plain.labels.png')
+    save_predictions(scenes[1], tmp_path, 'csv')
+    grown = first.area + np.count_nonzero(~first.mask[55:65, 0:20])
+    assert listed_objects(tmp_path, 'plain.jpg') == [
+        ('ball', 11, grown),
+        ('ball', 2, 100),
+        ('crêpe ring', 12, second.area),
+        ('crêpe ring', 14, ring.area),
+    ]
+
+
+def test_labelling_again_without_objects_leaves_none_behind(scenes, tmp_path):
+    save_predictions(scenes[0], tmp_path, ['csv', 'cutout'])
+    save_predictions(replace(scenes[0], objects=None, things=()), tmp_path, ['csv', 'cutout'])
+    assert not list(tmp_path.glob('*objects*'))
+    assert {p.name for p in (tmp_path / 'cutouts').iterdir()} == {
+        'plain.1-ball.png',
+        'plain.2-crêpe_ring.png',
+    }
