@@ -44,6 +44,7 @@ class Run:
         self.parts = Parts(self.store, vocabulary, opacity, formats)
         self._stems = Stems(self.record, overwrite)
         self._listings_checked = False
+        self._taken_on_trust: list[str] = []
         with self.store.locked():
             if self.record.setting('formats') is None:
                 released.adopt_folder(self.record)
@@ -130,7 +131,10 @@ class Run:
         if made_from := self.record.parts(result.stem).get(CUSTOM):
             paths = (self.store.folder / file.name for file in self.record.files_of(result.stem))
             return made_from == self.custom_version() and all(map(Path.exists, paths))
-        return labels_path(self.store.folder, result.stem).is_file()
+        done = labels_path(self.store.folder, result.stem).is_file()
+        if done and earlier.request == released.UNKNOWN:
+            self._taken_on_trust.append(result.name)
+        return done
 
     def custom_version(self) -> str:
         """Files that a caller writes by itself cannot be made again for another format."""
@@ -211,6 +215,12 @@ class Run:
             warnings.warn(
                 f'Kept your edits to {first_few(self.store.kept)}. This run did not update them; '
                 '--overwrite would.',
+                stacklevel=4,
+            )
+        if self._taken_on_trust:
+            warnings.warn(
+                f'Kept {first_few(self._taken_on_trust)} from an earlier version of hyro, which '
+                'recorded no model or options. If those differed, run again without --skip-done.',
                 stacklevel=4,
             )
         if self.store.set_aside:

@@ -273,4 +273,5 @@ def test_a_name_that_is_not_unicode_and_a_damaged_record():
     with pytest.raises(InputError, match=r'record\.sqlite is damaged'):
         run('photos')
     shutil.rmtree('out/.hyro')
-    assert run('photos', skip_done=True) == []
+    with pytest.warns(UserWarning):
+        assert run('photos', skip_done=True) == []

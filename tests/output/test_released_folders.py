@@ -54,7 +54,9 @@ def resave(path, source=None, edit=False):
 
 
 def test_it_goes_on_even_after_a_move():
-    assert run('photos', FORMATS, skip_done=True) == []
+    with pytest.warns(UserWarning) as said:
+        assert run('photos', FORMATS, skip_done=True) == []
+    assert 'recorded no model or options' in str(said[0].message)
     write_photo('photos/c.png', 5)
     assert run('photos', FORMATS, skip_done=True) == ['c']
     assert run('photos', FORMATS, option=1, skip_done=True) == ['a', 'b é', 'c', 'sub/a']
