@@ -1,4 +1,4 @@
-"""The commands of docs/walkthrough.md as they are written, on a tiny default model."""
+"""The hyro commands of docs/walkthrough.md as they are written, on a tiny default model."""
 
 import re
 import shlex
@@ -19,10 +19,12 @@ def true_labels(photo):
 
 
 def correct_the_drafts():
-    """What a person would do in CVAT, for three of the photos."""
+    """What a person would do in Label Studio, for three of the photos."""
     drafts = Predictor()(sorted(Path('photos').iterdir())[:3], ['soil', 'leaf'])
-    save_predictions([replace(d, labels=true_labels(d.image)) for d in drafts], 'task', 'cvat')
-    Path('task/cvat.zip').rename('corrected.zip')
+    corrected = [replace(draft, labels=true_labels(draft.image)) for draft in drafts]
+    save_predictions(corrected, 'task', 'label-studio')
+    tasks = Path('task/label-studio.json').read_text()
+    Path('corrected.json').write_text(tasks.replace('"predictions"', '"annotations"'))
 
 
 def test_the_walkthrough(tiny_default, tmp_path, monkeypatch, capsys):
@@ -36,7 +38,7 @@ def test_the_walkthrough(tiny_default, tmp_path, monkeypatch, capsys):
 
     page = (ROOT / 'docs' / 'walkthrough.md').read_text('utf-8')
     script = ''.join(re.findall(r'```bash\n(.*?)```', page, re.DOTALL))
-    commands = [shlex.split(line) for line in script.splitlines()]
+    commands = [shlex.split(line) for line in script.splitlines() if line.startswith('hyro')]
     assert [command[1] for command in commands] == ['predict', 'check_data', 'tune', 'predict']
     for program, *arguments in commands:
         if arguments[0] == 'check_data':
@@ -44,7 +46,7 @@ def test_the_walkthrough(tiny_default, tmp_path, monkeypatch, capsys):
         assert (program, main(arguments)) == ('hyro', 0), arguments
 
     for path in re.findall(r'`((?:work_dirs|drafts|out)/\S+)`', page):
-        assert (tmp_path / path).is_file()
+        assert (tmp_path / path).exists()
     assert re.search(r'\d before, [\d.]+ after', capsys.readouterr().out)
     truth = true_labels(read_ids('photos/0.png'))
     assert (read_ids('out/0.labels.png') == truth).mean() > 0.9
