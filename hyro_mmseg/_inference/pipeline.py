@@ -1,15 +1,18 @@
 """From an image's features and a query to its label map. Every route takes these steps."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+from hyro_mmseg._inference.closer_look import choose_window, classes_to_look_for, merge_closer
 from hyro_mmseg._inference.edges import COARSE_SIDE, refine_edges
 from hyro_mmseg._inference.encoding import Features
 from hyro_mmseg._inference.labelling import label_pixels
 from hyro_mmseg._inference.maps import LabelMap, ScoreMaps, drop_losing_classes, resize
+from hyro_mmseg._inference.preparing import normalise
 from hyro_mmseg._inference.prompts import PromptScores, label_by_best_prompt, merge_prompts
 from hyro_mmseg._inference.protocol import Protocol
 from hyro_mmseg._inference.shortlist import shortlist
@@ -30,14 +33,35 @@ def label_features(
     protocol: Protocol,
     size: tuple[int, int] | None = None,
 ) -> LabelMap:
-    """Score the features of each tile of a photo, and label it as :func:`label_photo` does."""
-    tiles: Iterable[Iterable[PromptScores]]
+    """Score the features of each tile of a photo, look closer where that helps, and label it."""
+    vocabulary, own_size = query.vocabulary, (photo.shape[1], photo.shape[2])
+    tiles: Iterator[Iterable[PromptScores]]
     if protocol.mode == 'windows':
-        own_size = (photo.shape[1], photo.shape[2])
         tiles = ([score_windows(model, one, own_size, query, protocol)] for one in features)
     else:
         tiles = (score_prompts(model, one, query, protocol) for one in features)
-    return label_photo(tiles, photo, query.vocabulary, protocol, size)
+    if not (protocol.refine and protocol.mode == 'whole' and classes_to_look_for(vocabulary)):
+        return label_photo(tiles, photo, vocabulary, protocol, size)
+    scores = look_closer(model, class_scores(next(tiles), protocol), photo, query, protocol)
+    return label_refined(scores, photo, len(vocabulary), size or own_size, protocol.keep_scores)
+
+
+def look_closer(
+    model: Any, scores: ScoreMaps, photo: Tensor, query: Query, protocol: Protocol
+) -> ScoreMaps:
+    """If a class may be in the photo but is small, score that part again at twice the scale."""
+    size = (photo.shape[1], photo.shape[2])
+    window = choose_window(scores, classes_to_look_for(query.vocabulary), size)
+    if window is None:
+        return scores
+    part = F.interpolate(
+        window.of(photo)[None], protocol.view_size, mode='bilinear', antialias=True
+    )
+    image = part[0].to(scores.maps)
+    if photo.dtype == torch.uint8:  # Otherwise it is the model's input, which is normalised.
+        image = normalise(model, image)
+    prompts = score_prompts(model, model.encode(protocol.views(image)), query, protocol)
+    return merge_closer(scores, class_scores(prompts, protocol), window, size)
 
 
 def score_prompts(

@@ -17,7 +17,7 @@ class ImagePreparer:
     """Apply the ``steps`` of a test pipeline that change the image, then normalise it."""
 
     def __init__(self, model: Any, pipeline: Sequence[Mapping | Callable]) -> None:
-        self._preprocessor = model.data_preprocessor
+        self._model = model
         with DefaultScope.overwrite_default_scope('mmseg'):
             steps = Compose(pipeline[1:]).transforms  # The first step reads a file.
         of_samples = LoadLabels | LoadAnnotations | PackSegInputs
@@ -31,13 +31,14 @@ class ImagePreparer:
         size, given = pixels.shape[:2], np.ascontiguousarray(pixels[..., self._channels])
         results = Compose(self.steps)({'img': given, 'img_shape': size, 'ori_shape': size})
         image = torch.from_numpy(results['img'][..., self._channels].transpose(2, 0, 1).copy())
-        return self.normalise(image.to(self._preprocessor.device).float())
+        return normalise(self._model, image.to(self._model.data_preprocessor.device).float())
 
-    def normalise(self, image: Tensor) -> Tensor:
-        """Normalise RGB ``(3, H, W)`` from 0 to 255, as the model's data preprocessor would."""
-        preprocessor = self._preprocessor
-        if not preprocessor.channel_conversion:  # Then the model was given BGR in training.
-            image = image.flip(0)
-        if hasattr(preprocessor, 'mean'):
-            image = (image - preprocessor.mean) / preprocessor.std
-        return image
+
+def normalise(model: Any, image: Tensor) -> Tensor:
+    """Normalise RGB ``(3, H, W)`` from 0 to 255, as the model's data preprocessor would."""
+    preprocessor = model.data_preprocessor
+    if not preprocessor.channel_conversion:  # Then the model was given BGR in training.
+        image = image.flip(0)
+    if hasattr(preprocessor, 'mean'):
+        image = (image - preprocessor.mean) / preprocessor.std
+    return image

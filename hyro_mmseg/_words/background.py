@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+from hyro_mmseg._words.closeness import TOO_CLOSE
 from hyro_mmseg.palette import colours_of
 from hyro_mmseg.vocabulary import BACKGROUND, Vocabulary
 
 _FAMILIAR = 0.5
-_TOO_CLOSE = 0.6  # A centred cosine. Above it, a word would take the pixels of a class.
 
 
 def background_words(model: Any, trained_on: Sequence[str], vocabulary: Vocabulary) -> list[str]:
@@ -26,14 +26,19 @@ def background_words(model: Any, trained_on: Sequence[str], vocabulary: Vocabula
     asked = [prompt for prompt, vote in pairs if vote != vocabulary.background]
     if (blend := model.zero_shot) is None or not asked:
         return scene_words()
-    text = model.embed_prompts(asked)
-    if blend.familiarity(asked, text).min() < _FAMILIAR:
+    if blend.familiarity(asked, model.embed_prompts(asked)).min() < _FAMILIAR:
         return scene_words()  # A wheel would be lost to a background that holds the whole bicycle.
-    cosines = blend.centred(blend.words) @ blend.centred(text).T
-    nearest = cosines.amax(1).tolist()
-    return [
-        word for word, cosine in zip(blend.prompts, nearest, strict=True) if cosine < _TOO_CLOSE
-    ]
+    return far_from(model, asked)
+
+
+def far_from(model: Any, prompts: Sequence[str]) -> list[str]:
+    """The words that a model's zero-shot blend was trained on, less those close to a prompt."""
+    blend = model.zero_shot
+    if not prompts:
+        return list(blend.prompts)
+    cosines = blend.centred(blend.words) @ blend.centred(model.embed_prompts(prompts)).T
+    pairs = zip(blend.prompts, cosines.amax(1).tolist(), strict=True)
+    return [word for word, cosine in pairs if cosine < TOO_CLOSE]
 
 
 def scene_words() -> list[str]:
@@ -48,15 +53,19 @@ def with_background(vocabulary: Vocabulary, things: Sequence[str] | None = None)
     By default those are the :func:`scene_words`. Any that another prompt ends in is left out:
     ``tea cup`` takes ``cup`` out.
     """
+    taken = {prompt.casefold().split()[-1].removesuffix('s') for prompt in vocabulary.prompts}
+    things = scene_words() if things is None else things
+    return add_background(vocabulary, [t for t in things if t.removesuffix('s') not in taken])
+
+
+def add_background(vocabulary: Vocabulary, things: Sequence[str]) -> Vocabulary:
+    """Give the ``background`` class, added last if need be, exactly these further prompts."""
     names = list(vocabulary.names)
     if BACKGROUND not in map(str.casefold, names):
         names.append(BACKGROUND)
     index = [name.casefold() for name in names].index(BACKGROUND)
     pairs = zip(vocabulary.prompts, vocabulary.votes, strict=True)
     own = [(prompt, vote) for prompt, vote in pairs if prompt.casefold() != BACKGROUND]
-    taken = {prompt.casefold().split()[-1].removesuffix('s') for prompt, _ in own}
-    things = scene_words() if things is None else things
-    things = [thing for thing in things if thing.removesuffix('s') not in taken]
     already = [prompt for prompt, vote in own if vote == index]
     things = [thing for thing in things if thing not in already] or (
         [] if already else [BACKGROUND]

@@ -1,10 +1,10 @@
 """The tree of concepts: everyday things with their kinds, parts and synonyms."""
 
-import csv
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
+from itertools import zip_longest
 from pathlib import Path
 
 from hyro_mmseg.vocabulary import Vocabulary
@@ -30,18 +30,16 @@ class ConceptTree:
         self._children, self._parts = _inverted(self._parents), _inverted(self._wholes)
         synonyms = {name: row['concept'] for row in rows for name in _items(row['synonyms'])}
         names = {**synonyms, **{concept: concept for concept in self.natures}}
-        self._by_name = {_key(name): concept for name, concept in names.items()}
+        self._by_name = {name_key(name): concept for name, concept in names.items()}
 
     def find(self, word: str) -> str | None:
         """The concept that has this name or synonym, in the singular or the plural."""
-        key = _key(word)
-        singulars = [key.removesuffix(end) + stem for end, stem in _PLURALS if key.endswith(end)]
-        forms = (key, *singulars, f'{key}s')
+        forms = (*singular_forms(word), f'{name_key(word)}s')
         return next((self._by_name[form] for form in forms if form in self._by_name), None)
 
     def find_noun(self, phrase: str) -> str | None:
         """The concept that an English phrase describes: ``car`` for ``old car in a field``."""
-        words = _AFTER_THE_NOUN.sub('', _key(phrase)).split()
+        words = _AFTER_THE_NOUN.sub('', name_key(phrase)).split()
         endings = (' '.join(words[start:]) for start in range(len(words)))
         return next(filter(None, map(self.find, (phrase, *endings))), None)
 
@@ -87,12 +85,19 @@ def countable_classes(vocabulary: Vocabulary) -> tuple[int, ...]:
 def read_table(name: str) -> Iterator[dict[str, str]]:
     """The rows of a shipped table, less its comments."""
     lines = (TABLES / name).read_text(encoding='utf-8').splitlines()
-    return csv.DictReader((x for x in lines if not x.startswith('#')), delimiter='\t', restval='')
+    header, *rows = (line.split('\t') for line in lines if not line.startswith('#'))
+    return (dict(zip_longest(header, row, fillvalue='')) for row in rows)
 
 
-def _key(word: str) -> str:
+def name_key(word: str) -> str:
     """A name without what varies with the writer: case, hyphens, underscores and spacing."""
     return ' '.join(re.split(r'[\s_-]+', unicodedata.normalize('NFKC', word).casefold().strip()))
+
+
+def singular_forms(word: str) -> list[str]:
+    """A word's key, and then each singular that it could be the plural of."""
+    key = name_key(word)
+    return [key, *(key.removesuffix(end) + stem for end, stem in _PLURALS if key.endswith(end))]
 
 
 def _items(cell: str) -> list[str]:

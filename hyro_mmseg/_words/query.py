@@ -18,16 +18,20 @@ class PromptEmbeddings(NamedTuple):
         names: The name of the prompt's class.
         text, own_text: Its embedding after the text neck, and before.
         familiarity: From 0 to 1, how near it is to a word that the model was trained on.
+        hosts: Where it may lie, if the prompts came from the tree of concepts. See ``find_hosts``.
     """
 
     names: Sequence[str]
     text: Tensor
     own_text: Tensor
     familiarity: Tensor
+    hosts: Tensor | None = None
 
     def subset(self, prompts: list[int]) -> 'PromptEmbeddings':
         names = [self.names[prompt] for prompt in prompts]
-        return PromptEmbeddings(names, *(rows[prompts] for rows in self[1:]))
+        hosts = None if self.hosts is None else self.hosts[prompts]
+        rows = self.text[prompts], self.own_text[prompts], self.familiarity[prompts]
+        return PromptEmbeddings(names, *rows, hosts)
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,13 +21,15 @@ from hyro_mmseg._photos import Photo, path_of, to_pixels
 from hyro_mmseg._prediction import Prediction
 from hyro_mmseg._prefetch import attempt
 from hyro_mmseg._words.classes import Classes
+from hyro_mmseg._words.explanation import explain
 from hyro_mmseg._words.familiarity import Familiarity
+from hyro_mmseg._words.phrases import not_understood
 from hyro_mmseg._words.query import Query, Templates, embed
-from hyro_mmseg._words.resolving import resolve
+from hyro_mmseg._words.resolving import resolve, resolve_literally
 from hyro_mmseg.apis._batches import read_and_encode
 from hyro_mmseg.apis.loading import open_model
 from hyro_mmseg.apis.photos import photos_in
-from hyro_mmseg.errors import InputError, as_config_error, first_few
+from hyro_mmseg.errors import InputError, as_config_error
 from hyro_mmseg.limits import check_share
 from hyro_mmseg.vocabulary import Vocabulary
 
@@ -47,6 +49,7 @@ class Predictor:
         device: By default a GPU, if there is one.
         cfg_options: Changes to the model's config, as in ``{'model.test_cfg.shortlist': 32}``.
         precision: ``'bfloat16'`` or ``'float16'`` runs the image encoders and the head in it.
+        literal: Ask for each word as it is written, without its kinds, parts or translation.
     """
 
     def __init__(
@@ -56,11 +59,13 @@ class Predictor:
         device: str | torch.device | None = None,
         cfg_options: Mapping | None = None,
         precision: str | None = None,
+        literal: bool = False,
     ) -> None:
         self.cfg_options = dict(cfg_options or {})
         reduced = {'model.test_cfg.precision': precision} if precision else {}
         name, path, file, segmentor = open_model(model, device, {**self.cfg_options, **reduced})
         self.name = name
+        self.literal = literal
         self.path = path
         self.model = segmentor
         self.own_classes = file.own_classes
@@ -138,22 +143,24 @@ class Predictor:
         """Read the classes and embed them, so that a bad name is refused before any photo."""
         if classes is None and (classes := self.own_classes) is None:
             raise InputError(f'{self.name} has no classes of its own. Name some.')
-        vocabulary = resolve(self.model, classes, background, self._trained_on)
+        read = resolve_literally if self.literal or templates else resolve
+        vocabulary = read(self.model, classes, background, self._trained_on)
         self.model.extract_text(vocabulary, templates)
         return vocabulary
 
+    def explain(
+        self,
+        classes: Classes | None = None,
+        background: bool = False,
+        templates: Templates = None,
+    ) -> str:
+        """Say how each class is read, and list its prompts and the background's."""
+        return explain(self.vocabulary(classes, background, templates))
+
     def unfamiliar(self, vocabulary: Vocabulary) -> str:
-        """Word a warning about classes far from the model's training words, or return ''."""
-        far = self._familiarity.far_classes(vocabulary)
-        if not far:
-            return ''
-        message = (
-            f'Far from every word that this model was trained on, so likely to be mislabelled: '
-            f'{first_few(map(repr, far), 10)}. The model hyro-siglip2 knows many more.'
-        )
-        if vocabulary.background is not None and vocabulary.names[vocabulary.background] in far:
-            message += ' For a background class, use the background option.'
-        return message
+        """Word a warning about classes that the model will not understand, or return ''."""
+        doubts = self._familiarity.warning(vocabulary), not_understood(vocabulary)
+        return ' '.join(filter(None, doubts))
 
     def protocol(
         self,

@@ -11,7 +11,7 @@ from hyro_mmseg.vocabulary import Vocabulary
 # classes count as they were resolved.
 _NOT_REQUESTED = (
     'command', 'inputs', 'out', 'format', 'skip_done', 'overwrite', 'video', 'device', 'tf32',
-    'classes', 'background',
+    'classes', 'background', 'explain',
 )  # fmt: skip
 _VIDEO_ONLY = ('every', 'smoothing', 'fps')
 

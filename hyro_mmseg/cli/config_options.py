@@ -47,6 +47,14 @@ def add_precision(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_literal(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        '--literal',
+        action='store_true',
+        help='ask for each word as it is written, without its kinds, parts or translation',
+    )
+
+
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     """The flags of a command that loads a :class:`Predictor`."""
     parser.add_argument(
@@ -61,7 +69,11 @@ def open_predictor(args: argparse.Namespace) -> Predictor:
     """Load ``args.model``, and say which it is."""
     import_extensions(args)
     predictor = Predictor(
-        args.model, device=args.device, cfg_options=args.cfg_options, precision=args.precision
+        args.model,
+        device=args.device,
+        cfg_options=args.cfg_options,
+        precision=args.precision,
+        literal=getattr(args, 'literal', False),
     )
     print(f'Model: {predictor.name} ({predictor.path}), on {predictor.device}')
     return predictor

@@ -12,6 +12,7 @@ from typing import Any
 from tqdm import tqdm
 
 from hyro_mmseg._prefetch import attempt, write_behind
+from hyro_mmseg._words.explanation import AbsentClasses
 from hyro_mmseg.apis import Prediction, Predictor
 from hyro_mmseg.apis.output_folder import OutputFolder
 from hyro_mmseg.cli._output_options import video_name
@@ -41,8 +42,11 @@ def label_photos(
     ]
     options = {name: getattr(args, name) for name in ('templates', 'threshold', 'refine', 'tile')}
 
+    absent = AbsentClasses(vocabulary)
+
     def saving() -> Iterator[tuple[Path, Callable[[], Any]]]:
         for photo, result in predictor.predict_each(todo, vocabulary, **options):
+            absent.see(result)
             yield photo, partial(_save, result, out, photo, names[photo])
             del result  # A large one must not outlast its turn.
 
@@ -62,6 +66,8 @@ def label_photos(
         done += 1
     before = f' and kept {kept} from before' if kept else ''
     print(f'Labelled {done} {"photo" if done == 1 else "photos"}{before}, in {out.path}')
+    if warning := absent.warning('any newly labelled photo' if kept else 'any photo'):
+        say(f'warning: {warning}')
     return problems
 
 
@@ -89,6 +95,7 @@ def label_video_file(
         args.refine,
         getattr(args, 'tile', None),
     )
+    absent = AbsentClasses(vocabulary)
     skip_done = getattr(args, 'skip_done', False)  # A caller's own arguments may lack these two.
     try:
         frames, count = open_frames(video, args.fps)
@@ -100,7 +107,7 @@ def label_video_file(
         resumes = skip_done or not (getattr(args, 'overwrite', False) or output.was_finished())
         done = output.frames_done() if resumes else 0
         items = _progress(resumed(frames, done, labeller, args.every), count, 'frame')
-        write_video(iter(items), output, video, args.opacity)
+        write_video(map(absent.see, items), output, video, args.opacity)
     except InputError as error:
         if _ends_the_run(error):
             raise
@@ -108,6 +115,8 @@ def label_video_file(
         return [str(error)]
     before = f', keeping {done:,} frames from before' if done else ''
     print(f'Labelled {video}{before}, as {out.path / output.stem}.overlay.mp4')
+    if not done and (warning := absent.warning(str(video))):
+        say(f'warning: {warning}')
     return []
 
 

@@ -14,6 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         '--int8', action='store_true', help='smaller and faster; some labels differ'
     )
+    config_options.add_literal(parser)
     config_options.add_cfg_options(parser)
     parser.set_defaults(device='cpu', precision=None)
 

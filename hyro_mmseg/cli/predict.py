@@ -49,6 +49,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f'also write any of {", ".join(WRITERS)}',
     )
     parser.add_argument(
+        '--explain', action='store_true', help="print each class's prompts, and the background's"
+    )
+    parser.add_argument(
         '--threshold',
         type=float,
         metavar='SHARE',
@@ -73,6 +76,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         '--overwrite', action='store_true', help="also replace files that are edited, or not hyro's"
     )
+    config_options.add_literal(parser)
     config_options.add_model_arguments(parser)
     video = add_video_arguments(parser, "take a folder's pictures as the frames of one video")
     video.add_argument(
@@ -97,6 +101,8 @@ def run(args: argparse.Namespace) -> None:
     predictor.protocol(threshold=args.threshold, refine=args.refine, tile=args.tile)
     background = args.background or args.threshold is not None
     vocabulary = predictor.vocabulary(classes, background, args.templates)
+    if getattr(args, 'explain', False):
+        print(predictor.explain(vocabulary, templates=args.templates))
     if len(vocabulary) == 1:
         say('warning: With one class, every pixel gets it. Add others, or --background.')
     if far := predictor.unfamiliar(vocabulary):

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hyro_mmseg._inference.maps import resize
-from hyro_mmseg._inference.preparing import ImagePreparer
+from hyro_mmseg._inference.preparing import ImagePreparer, normalise
 from hyro_mmseg._inference.prompts import label_without_branches
 from hyro_mmseg._words.query import PromptEmbeddings
 from hyro_mmseg.datasets.transforms import ResizeShortSide, ResizeToSquare
@@ -38,7 +38,7 @@ class LabellingGraph(nn.Module):
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
         model, protocol = self.model, self.model.protocol
-        features = model.encode(protocol.views(self._prepare.normalise(self._resize(image))))
+        features = model.encode(protocol.views(normalise(model, self._resize(image))))
         scores = protocol.all_scores(model.decode(features, self._embeddings))
         size = image.shape[0], image.shape[1]
         labels, confidence, total = label_without_branches(scores, self._vocabulary, size)

@@ -59,16 +59,20 @@ class DiskCache:
             with self._giving_up_on_errors():
                 self._store[name] = _checksum(name, content) + content
 
+    def digest(self) -> str:
+        """A hash of the module's weights, which is computed again only when they change."""
+        parameters = list(self._module.parameters())
+        if (versions := versions_of(parameters)) != self._versions:
+            self._versions, self._digest = versions, digest_of(parameters)
+        return self._digest
+
     @cached_property
     def _store(self) -> diskcache.Cache:
         return diskcache.Cache(self._folder, size_limit=self._max_bytes)
 
     def _name(self, key: object) -> str:
-        parameters = list(self._module.parameters())
-        if (versions := versions_of(parameters)) != self._versions:
-            self._versions, self._digest = versions, digest_of(parameters)
-        device = parameters[0].device
-        parts = self._digest, self._settings, compute_dtype(device), key, *_tf32_operations(device)
+        device = next(self._module.parameters()).device
+        parts = self.digest(), self._settings, compute_dtype(device), key, *_tf32_operations(device)
         return f'{_FORMAT}-{hashlib.sha256(repr(parts).encode()).hexdigest()}'
 
     @contextmanager

@@ -1,6 +1,6 @@
 """Derive the table of concepts from WordNet and the list of everyday things."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -12,6 +12,11 @@ _HEADER = """\
 # It is derived from WordNet 3.0, Copyright 2006 by Princeton University: see WORDNET-LICENSE.
 # What is marked * is model-labelled, as are the choice of things and the column `nature`.
 concept\tnature\tkind_of\tpart_of\tsynonyms\twordnet
+"""
+_WORDS_HEADER = """\
+# Further English words, under the concept that they are a kind of, if any.
+# Made by `python -m projects.words tree` from WordNet 3.0: see WORDNET-LICENSE.
+concept\twords
 """
 
 Links = dict[str, list[str]]
@@ -55,6 +60,23 @@ def derive_table(wordnet: WordNet) -> str:
     return _HEADER + ''.join(rows)
 
 
+def derive_words(wordnet: WordNet) -> str:
+    """The text of ``english.tsv``: each noun under the nearest concept above its first sense."""
+    senses = _choose_senses(_inverted(_read_everyday()['kinds']), wordnet)
+    concept_of = {sense: concept for concept, sense in reversed(senses.items())}
+    rows: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for word in sorted({*wordnet.senses, *wordnet.adjectives}):
+        above = wordnet.senses.get(word, [])[:1]
+        is_capitalised = any(word not in wordnet.synsets[sense].words for sense in above)
+        while above and not concept_of.keys() & above:
+            above = [parent for sense in above for parent in wordnet.synsets[sense].hypernyms]
+        concept = next((concept_of[sense] for sense in above if sense in concept_of), '')
+        if word.isalpha() and (concept not in ('', 'person') or not is_capitalised):
+            rows[concept, '' if concept else word[0]].append(word)
+    lines = (f'{concept}\t{" ".join(words)}\n' for (concept, _), words in sorted(rows.items()))
+    return _WORDS_HEADER + ''.join(lines)
+
+
 def _read_everyday() -> dict[str, Links]:
     """For each relation, such as ``kinds``, the words that are listed under each heading."""
     listed: dict[str, Links] = defaultdict(lambda: defaultdict(list))
@@ -76,7 +98,10 @@ def _inverted(links: Links) -> Links:
 
 
 def _choose_senses(groups: Links, wordnet: WordNet) -> dict[str, str]:
-    """Each word's most frequent sense that lies under one of its groups, or else its only one."""
+    """Each word's most frequent sense that lies under one of its groups, or else its only one.
+
+    A word at the top takes the sense that most of its members lie under.
+    """
     chosen = {}
     for word, own_groups in groups.items():
         senses = wordnet.senses_of(word)
@@ -84,6 +109,13 @@ def _choose_senses(groups: Links, wordnet: WordNet) -> dict[str, str]:
         fitting = [sense for sense in senses if wordnet.ancestors(sense) & above]
         if fitting or len(senses) == 1:
             chosen[word] = (fitting or senses)[0]
+    for top in (word for word, own_groups in groups.items() if own_groups == ['top']):
+        members = (sense for word, sense in chosen.items() if top in groups[word])
+        votes = Counter(
+            s for m in members for s in wordnet.senses_of(top) if s in wordnet.ancestors(m)
+        )
+        if votes:
+            chosen[top] = max(votes, key=votes.__getitem__)
     return chosen
 
 

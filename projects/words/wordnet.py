@@ -19,6 +19,7 @@ class WordNet:
     Attributes:
         synsets: Each sense by its offset.
         senses: Each word's offsets, the most frequent first.
+        adjectives: Those words, without their senses.
         irregular_plurals: Such as ``geese`` for ``goose``.
         notice: The licence, which must stay with whatever is derived.
     """
@@ -30,6 +31,7 @@ class WordNet:
         self.senses = {
             _spaced(fields[0]): fields[-int(fields[2]) :] for fields in _rows(folder / 'index.noun')
         }
+        self.adjectives = [_spaced(fields[0]) for fields in _rows(folder / 'index.adj')]
         self.irregular_plurals = {
             _spaced(fields[1]): _spaced(fields[0]) for fields in _rows(folder / 'noun.exc')
         }

@@ -55,6 +55,10 @@ class FrozenBackbone(BaseModule, ABC):
     def encode_text(self, prompts: Sequence[str]) -> Tensor:
         """Embed whole sentences as ``(N, D)``, not normalised."""
 
+    def text_digest(self) -> str:
+        """A hash of the text encoder's weights, if embeddings that it made may be reused."""
+        return ''
+
     def image_towers(self) -> list[nn.Module]:
         """The modules that only images go through, which may be stored in reduced precision."""
         return []

@@ -121,6 +121,9 @@ class SigLIPBackbone(FrozenBackbone):
         with adapted_once(self.text_tower):
             return self._text_cache.get(rows, self._encode_tokens, _PROMPTS_AT_ONCE)
 
+    def text_digest(self) -> str:
+        return self._text_cache.digest()
+
     def _encode_tiled(self, images: Tensor, tiles: int) -> list[Tensor]:
         """Each level of the tiles, stitched together and averaged with that of the whole image."""
         with adapted_once(self.image_tower):

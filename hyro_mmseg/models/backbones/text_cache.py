@@ -22,6 +22,10 @@ class TextCache:
         self._tower = tower
         self._disk = DiskCache(tower, f'{constants.HF_ASSETS_CACHE}/hyro-mmseg/text', MAX_BYTES)
 
+    def digest(self) -> str:
+        """A hash of the encoder's weights, or ``''`` while it has adapters."""
+        return '' if self._has_adapters() else self._disk.digest()
+
     @torch.compiler.disable
     def get(
         self,
@@ -30,7 +34,7 @@ class TextCache:
         batch_size: int,
     ) -> Tensor:
         """``encode(rows)`` as ``(N, D)``. Only the rows of tokens that are new are encoded."""
-        if any(map(parametrize.is_parametrized, self._tower.modules())):
+        if self._has_adapters():
             # Adapters change at every step, and not all their settings are among the weights.
             return torch.cat([encode(batch) for batch in _batches(rows, batch_size)])
 
@@ -45,6 +49,9 @@ class TextCache:
                 bar.update(len(batch))
         device = next(self._tower.parameters()).device
         return torch.stack([embeddings[tuple(row)] for row in rows]).to(device)
+
+    def _has_adapters(self) -> bool:
+        return any(map(parametrize.is_parametrized, self._tower.modules()))
 
 
 def _batches(rows: Sequence[list[int]], size: int) -> list[Sequence[list[int]]]:

@@ -17,9 +17,13 @@ from hyro_mmseg._inference.encoding import Features
 from hyro_mmseg._inference.pipeline import score_prompts
 from hyro_mmseg._inference.prompts import PromptScores, label_by_best_prompt
 from hyro_mmseg._inference.protocol import Protocol
+from hyro_mmseg._words.expansion import ExpandedVocabulary
+from hyro_mmseg._words.hosts import find_hosts
 from hyro_mmseg._words.query import PromptEmbeddings, embed
 from hyro_mmseg._words.resolving import with_model_prompts
+from hyro_mmseg._words.shipped import embed_words
 from hyro_mmseg.errors import InputError
+from hyro_mmseg.models.segmentors._likeliest import decode_likeliest
 from hyro_mmseg.models.segmentors.caches import FeatureCache, OutputCache, fingerprint
 from hyro_mmseg.models.segmentors.objective import Objective
 from hyro_mmseg.models.segmentors.precision import run_in, store_in
@@ -218,13 +222,10 @@ class OpenVocabSegmentor(BaseSegmentor):
     ) -> Tensor:
         """The text encoder's own embeddings ``(prompts, D)``, averaged over the templates."""
         templates = checked_templates(template or self.template)
-        sentences = tuple(t.replace('{}', prompt) for t in templates for prompt in prompts)
-
-        def encode() -> tuple[Tensor]:
-            each = self.backbone.encode_text(sentences).unflatten(0, (len(templates), -1))
-            return (each.mean(0),)
-
-        return self._text_cache.get((len(templates), sentences), encode)[0]
+        key = tuple(templates), tuple(prompts)
+        return self._text_cache.get(key, lambda: (embed_words(self.backbone, prompts, templates),))[
+            0
+        ]
 
     def encode(self, views: Tensor) -> Features:
         """Encode the views of one image, normalised RGB ``(V, 3, H, W)``, for any vocabulary."""
@@ -251,10 +252,16 @@ class OpenVocabSegmentor(BaseSegmentor):
             return PromptEmbeddings(names, text, text, text.new_ones(len(text)))
         prompts = vocabulary.prompts
         familiarity = self.zero_shot.familiarity(prompts, self.embed_prompts(prompts))
-        return PromptEmbeddings(names, text, self.embed_prompts(prompts, template), familiarity)
+        hosts = None
+        if isinstance(vocabulary, ExpandedVocabulary):
+            hosts = find_hosts(vocabulary, self.zero_shot.prompts, familiarity)
+        own_text = self.embed_prompts(prompts, template)
+        return PromptEmbeddings(names, text, own_text, familiarity, hosts)
 
     def decode(self, features: Features, question: PromptEmbeddings) -> Tensor:
         """Run the head, the blend and any tuning, giving logits ``(V, prompts, h, w)``."""
+        if question.hosts is not None:
+            return decode_likeliest(self, features, question)
         logits = run_in(self.protocol.precision, self.decode_head, features.levels, question.text)
         if self.zero_shot is not None:
             logits = self.zero_shot(logits, features.dense, question.own_text, question.familiarity)

@@ -10,6 +10,8 @@ from hyro_mmseg.errors import InputError
 from hyro_mmseg.models.decode_heads import cost_volume
 from hyro_mmseg.vocabulary import Vocabulary
 
+_HOST_WEIGHT, _LEAST_HOST = 2.0, 1e-4
+
 
 class ZeroShotBlend(nn.Module):
     """Mix the trained logits with the encoders' own, by how familiar each patch's best words are.
@@ -64,11 +66,33 @@ class ZeroShotBlend(nn.Module):
         tuned = nearest.new_tensor([prompt in self.tuned_on for prompt in prompts])
         return ((nearest - low) / (high - low)).clamp(0, 1).maximum(tuned)
 
-    def forward(self, logits: Tensor, dense: Tensor, text: Tensor, familiarity: Tensor) -> Tensor:
-        """Blend ``logits`` ``(V, N, h, w)`` with the cosines of ``dense`` and ``text``."""
+    def host_penalty(self, necked: Tensor, hosts: Tensor) -> Tensor:
+        """What each prompt's logit loses where the trained model sees none of its hosts.
+
+        On a plain wall, the encoders' patches describe the whole photo. Training corrects that.
+        """
+        seen = (self.logit_scale * cost_volume(necked, self.words)).softmax(1)
+        on_a_host = torch.einsum('vthw,nt->vnhw', seen, hosts)
+        return -_HOST_WEIGHT * on_a_host.clamp(min=_LEAST_HOST).log()
+
+    def forward(
+        self,
+        logits: Tensor,
+        dense: Tensor,
+        text: Tensor,
+        familiarity: Tensor,
+        penalty: Tensor | None = None,
+    ) -> Tensor:
+        """Blend ``logits`` ``(V, N, h, w)`` with the cosines of ``dense`` and ``text``.
+
+        A ``penalty``, on the grid of ``dense``, is taken from both.
+        """
         # Centring stretches the words apart, by a factor that this undoes.
         scale = self.logit_scale * (self.words - self.words.mean(0)).norm(dim=1).mean()
         untrained = scale * cost_volume(dense, self.centred(text))
+        if penalty is not None:
+            untrained = untrained - penalty
+            logits = logits - F.interpolate(penalty, logits.shape[2:], mode='bilinear')
         untrained = F.interpolate(untrained, logits.shape[2:], mode='bilinear')
         familiar = torch.einsum('vnhw,n->vhw', untrained.softmax(1), familiarity)[:, None]
         trust = self.min_trust + (1 - self.min_trust) * familiar

@@ -1,0 +1,155 @@
+"""Asking for a word by its kinds, and for the background by everything else."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from hyro_mmseg._words.background import add_background, background_words, far_from
+from hyro_mmseg._words.concepts import concept_tree
+from hyro_mmseg._words.senses import Sense, find_senses
+from hyro_mmseg._words.shipped import is_shipped_for
+from hyro_mmseg.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class ExpandedVocabulary(Vocabulary):
+    """A vocabulary whose prompts came from the tree of concepts.
+
+    ``senses`` has the place of each class that was given as a bare word and has one.
+    """
+
+    senses: tuple[Sense | None, ...] = ()
+
+
+def can_expand(model: Any, trained_on: Sequence[str]) -> bool:
+    """Whether the tree's embeddings fit a model, and it has learned no words but its blend's."""
+    blend = model.zero_shot
+    if blend is None or blend.tuned_on or model.tuned or model.text_neck is not None:
+        return False
+    templates = [model.template] if isinstance(model.template, str) else model.template
+    return set(trained_on) <= set(blend.prompts) and is_shipped_for(model.backbone, templates)
+
+
+def expand(
+    model: Any, vocabulary: Vocabulary, bare: Collection[int], background: bool
+) -> ExpandedVocabulary | None:
+    """Give the ``bare`` classes their kinds, and any background what is not kin to a class.
+
+    The other classes keep their prompts. If no bare class has a place, this returns ``None``.
+    """
+    pairs = zip(vocabulary.prompts, vocabulary.class_of_prompt, strict=True)
+    asked = [(prompt, index) for prompt, index in pairs if index != vocabulary.background]
+    found = find_senses(model, [prompt for prompt, _ in asked])
+    placed = [(sense, index) for sense, (_, index) in zip(found, asked, strict=True) if sense]
+    senses = {index: sense for sense, index in placed if index in bare}
+    if not senses:
+        return None
+
+    trained = model.zero_shot.prompts
+    taken = {prompt.casefold() for prompt, _ in asked}
+    prompts = {}
+    for index, sense in senses.items():
+        own = vocabulary.prompts_of(index)
+        # Alone, a translated word could be misread, and "dog's head" would take the whole dog.
+        kept = [] if sense.relation == 'translation' or sense.whole else own
+        added = _spellings(_covered(sense, index, placed), trained)
+        added = [word for word in added if word not in taken or word in own or sense.whole]
+        prompts[vocabulary.names[index]] = list(dict.fromkeys([*kept, *added])) or own
+    expanded = vocabulary.with_prompts(prompts)
+
+    if background:
+        if all(found):
+            sure = (sense and sense.relation in ('name', 'translation') for sense in found)
+            others = far_from(model, [p for (p, _), ok in zip(asked, sure, strict=True) if not ok])
+        else:  # Nothing says which trained words would take the pixels of the unplaced one.
+            others = background_words(model, (), vocabulary)
+        things = _everything_else([sense for sense, _ in placed], others, trained)
+        expanded = add_background(expanded, [word for word in things if word not in taken])
+    return ExpandedVocabulary(**vars(expanded), senses=tuple(map(senses.get, range(len(expanded)))))
+
+
+def _covered(sense: Sense, index: int, placed: Sequence[tuple[Sense, int]]) -> list[str]:
+    """The concepts that stand for a class: its kinds, less those that a narrower class takes.
+
+    If one of its parts is a class too, it also stands for its other parts.
+    """
+    tree = concept_tree()
+    if sense.relation == 'related':
+        return []
+    if sense.whole:
+        return tree.kinds(sense.concept)
+    named = [(s.concept, i) for s, i in placed if s.relation != 'related' and not s.whole]
+    owners = dict(reversed(named))
+
+    def owner(concept: str) -> int | None:
+        return next((owners[above] for above in tree.lineage(concept) if above in owners), None)
+
+    covered = [kind for kind in tree.kinds(sense.concept) if owner(kind) == index]
+    own_parts = set(_parts(sense.concept))
+    lineage = [None, *tree.lineage(sense.concept)]
+    listed_parts = [s for s, _ in placed if s.concept in own_parts and s.whole in lineage]
+    if not listed_parts:
+        return covered
+    elsewhere = {part for other in owners if other != sense.concept for part in _parts(other)}
+    elsewhere.update(*map(_kin, listed_parts))
+    free = (part for part in _parts(sense.concept) if part not in elsewhere)
+    return covered + [part for part in free if owner(part) is None]
+
+
+def _everything_else(
+    senses: Sequence[Sense], others: Sequence[str], trained: Sequence[str]
+) -> list[str]:
+    """Those of ``others`` that are no kin to any class, and then the classes' siblings."""
+    tree = concept_tree()
+    senses = [within for sense in senses for within in _within_listed(sense, senses)]
+    kin = set().union(*map(_kin, senses))
+    known = set(map(tree.find, trained))
+    siblings = []
+    for sense in senses:
+        lineage = tree.lineage(sense.concept)
+        if wholes := _wholes(sense):
+            siblings += [part for whole in wholes for part in _parts(whole)]
+        elif (
+            sense.relation != 'related' and lineage[1:] and known.isdisjoint(tree.kinds(lineage[0]))
+        ):
+            siblings += tree.kinds(lineage[1])  # No trained word tells a guitar from a violin.
+    words = [*others, *_spellings(siblings, trained)]
+    return [word for word in dict.fromkeys(words) if tree.find(word) not in kin]
+
+
+def _within_listed(sense: Sense, listed: Sequence[Sense]) -> list[Sense]:
+    """Beside the class ``car``, only a car gives way to ``wheel``, and a bus does not."""
+    wholes = [other.concept for other in listed if sense.concept in _parts(other.concept)]
+    return [sense._replace(whole=whole) for whole in wholes if not sense.whole] or [sense]
+
+
+def _kin(sense: Sense) -> set[str]:
+    """The concepts that may rightly name the same pixels as this one."""
+    tree = concept_tree()
+    kin = {part for kind in tree.kinds(sense.concept) for part in _parts(kind)}
+    return kin.union(*(tree.kinds(c) + tree.lineage(c) for c in (sense.concept, *_wholes(sense))))
+
+
+def _wholes(sense: Sense) -> list[str]:
+    """What a class is a part of. A backdrop does not count: a wall does not give way to a crack."""
+    tree = concept_tree()
+    wholes = [sense.whole] if sense.whole else tree.wholes(sense.concept)
+    return [whole for whole in wholes if tree.natures[whole] != 'backdrop']
+
+
+def _parts(concept: str) -> list[str]:
+    """A concept's parts and their kinds. Backdrops do not count: a wall need not be a building."""
+    tree = concept_tree()
+    if tree.natures[concept] == 'backdrop':
+        return []
+    parts = (kind for part in tree.parts(concept) for kind in tree.kinds(part))
+    return [part for part in parts if tree.natures[part] != 'backdrop']
+
+
+def _spellings(concepts: Iterable[str], trained: Sequence[str]) -> list[str]:
+    """Name each concept as the model was trained to know it, if it was."""
+    tree = concept_tree()
+    names: dict[str | None, list[str]] = {}
+    for word in trained:
+        names.setdefault(tree.find(word), []).append(word)
+    return [word for concept in concepts for word in names.get(concept, [concept])]

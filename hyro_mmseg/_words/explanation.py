@@ -1,0 +1,69 @@
+"""Telling a user what the model is asked for, and what it did not find."""
+
+import textwrap
+from typing import TypeVar
+
+from hyro_mmseg._prediction import Prediction
+from hyro_mmseg._words.expansion import ExpandedVocabulary
+from hyro_mmseg._words.senses import Sense
+from hyro_mmseg.errors import first_few
+from hyro_mmseg.vocabulary import Vocabulary
+
+T = TypeVar('T')
+
+_RELATIONS = {
+    'name': 'read as',
+    'translation': 'translated as',
+    'likely translation': 'probably means',
+    'related': 'related to',
+}
+
+
+class AbsentClasses:
+    """Keep track of the classes that no result of a run has shown."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._absent = [n for i, n in enumerate(vocabulary.names) if i != vocabulary.background]
+        self._any_result = False
+
+    def see(self, item: T) -> T:
+        """Take note of an item if it is a result, and pass it on."""
+        if isinstance(item, Prediction) and self._absent:
+            areas, self._any_result = item.areas, True
+            self._absent = [name for name in self._absent if not areas.get(name)]
+        return item
+
+    def warning(self, where: str) -> str:
+        """Word a warning about those classes, or return ``''``."""
+        if not (self._any_result and self._absent):
+            return ''
+        return (
+            f'Not found in {where}: {first_few(map(repr, self._absent), 10)}. '
+            '--explain shows what was asked for.'
+        )
+
+
+def explain(vocabulary: Vocabulary) -> str:
+    """List each class with how it was read, and under it all its prompts."""
+    expanded = isinstance(vocabulary, ExpandedVocabulary)
+    senses = vocabulary.senses if expanded else [None] * len(vocabulary)
+    lines = []
+    for index, (name, sense) in enumerate(zip(vocabulary.names, senses, strict=True)):
+        prompts = vocabulary.prompts_of(index)
+        reading = '' if index == vocabulary.background else f'{_reading(sense)}; '
+        lines.append(f'{name} ({reading}{len(prompts)} prompt{"s" * (len(prompts) > 1)})')
+        lines += textwrap.wrap(
+            ', '.join(prompts),
+            100,
+            initial_indent='  ',
+            subsequent_indent='  ',
+            break_on_hyphens=False,
+        )
+    return '\n'.join(lines)
+
+
+def _reading(sense: Sense | None) -> str:
+    if sense is None:
+        return 'as written'
+    within = f', within {sense.whole}' if sense.whole else ''
+    return f'{_RELATIONS[sense.relation]} {sense.concept}{within}'

@@ -1,0 +1,33 @@
+"""Decoding the hundreds of prompts that the tree of concepts gives, at the cost of a few dozen."""
+
+from typing import Any
+
+from torch import Tensor
+
+from hyro_mmseg._cost_volume import DROPPED_LOGIT, cost_volume
+from hyro_mmseg._inference.encoding import Features
+from hyro_mmseg._inference.shortlist import likeliest_prompts
+from hyro_mmseg._words.query import PromptEmbeddings
+from hyro_mmseg.models.segmentors.precision import run_in
+
+
+def decode_likeliest(model: Any, features: Features, prompts: PromptEmbeddings) -> Tensor:
+    """Give logits ``(V, prompts, h, w)``, with the head run only for what the image may show.
+
+    Plain cosines stand in for the head to choose those. Each prompt is kept to its hosts.
+    """
+    blend, necked = model.zero_shot, features.levels[-1]
+    penalty = blend.host_penalty(necked, prompts.hosts)
+
+    def blended(logits: Tensor, rows: Tensor | slice) -> Tensor:
+        text, familiarity = prompts.own_text[rows], prompts.familiarity[rows]
+        return blend(logits, features.dense, text, familiarity, penalty[:, rows])
+
+    rough = blended(blend.logit_scale * cost_volume(necked, prompts.text), slice(None))
+    kept = likeliest_prompts(rough, prompts.names)
+    decoded = run_in(
+        model.protocol.precision, model.decode_head, features.levels, prompts.text[kept]
+    )
+    logits = rough.new_full((*rough.shape[:2], *decoded.shape[2:]), DROPPED_LOGIT)
+    logits[:, kept] = blended(decoded, kept)
+    return logits

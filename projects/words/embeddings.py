@@ -1,0 +1,22 @@
+"""Embed the words that the default model may add to a user's own."""
+
+import json
+
+import torch
+from safetensors.torch import save
+
+from hyro_mmseg import Predictor
+from hyro_mmseg._words.concepts import concept_tree
+from hyro_mmseg._words.shipped import encode_words
+
+
+@torch.inference_mode()
+def embed_shipped_words(predictor: Predictor) -> bytes:
+    """The content of the shipped file: every concept, and every word of the model's training."""
+    model = predictor.model
+    assert model.zero_shot is not None
+    words = list(dict.fromkeys([*model.zero_shot.prompts, *concept_tree().natures]))
+    made_by = {'encoder': model.backbone.text_digest(), 'templates': model.template, 'words': words}
+    # In float32, so that a prompt gives the same result whether it is shipped or encoded.
+    embeddings = encode_words(model.backbone, words, model.template)
+    return save({'embeddings': embeddings}, {key: json.dumps(x) for key, x in made_by.items()})

@@ -1,0 +1,76 @@
+"""How well a word alone finds what people mean by it, in English and in other languages."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from hyro_mmseg import IGNORE_INDEX, Predictor
+from hyro_mmseg._photos import read_image
+from hyro_mmseg.datasets import open_source
+from hyro_mmseg.datasets.source import Source
+from hyro_mmseg.evaluation.counts import PixelCounts
+
+# For each data set, each word and the labelled classes that it means.
+_MEANINGS = {
+    'voc': {
+        'animal': 'bird cat cow dog horse sheep',
+        'vehicle': 'aeroplane bicycle boat bus car motorbike train',
+        'furniture': 'chair diningtable sofa',
+    },
+    'streets': {'person': 'pedestrian bicyclist'},
+    'clothes': {
+        'shoes': 'shoes boots clogs flats heels loafers pumps sandals sneakers wedges',
+        'trousers': 'pants jeans',
+        'hair': 'hair',
+    },
+}
+_PAS_20 = Path(__file__).with_name('pas20.tsv')
+
+
+def general_words(
+    predictor: Predictor, root: Path, split: str, limit: int | None
+) -> Iterator[tuple[str, float]]:
+    """Give the IoU of each word with a background, over the photos that show it."""
+    for name, meanings in _MEANINGS.items():
+        source = _open(name, root, split)
+        counts, shown = {word: PixelCounts(2) for word in meanings}, dict.fromkeys(meanings, 0)
+        for pair in tqdm(source.pairs[:limit], name, unit='photo', disable=None):
+            truth, photo = source.coding.read(pair.mask), None
+            # The backdrop of the clothes is unlabelled, and finding a word there is an error.
+            ignored = (truth == IGNORE_INDEX) & (name != 'clothes')
+            for word, classes in meanings.items():
+                meant = np.isin(truth, [source.vocabulary.names.index(c) for c in classes.split()])
+                if meant.any():
+                    photo = photo or predictor.encode(pair.image)
+                    labels = predictor(photo, [word], background=True).labels
+                    counts[word].add(labels, np.where(ignored, IGNORE_INDEX, ~meant))
+                    shown[word] += 1
+        yield from ((f'{w} ({name}, {shown[w]} photos)', counts[w].ious[0]) for w in meanings)
+
+
+def languages(
+    predictor: Predictor, root: Path, split: str, limit: int | None
+) -> Iterator[tuple[str, float]]:
+    """Give the mIoU of PAS-20 with the benchmark's own prompts, and as typed in each language."""
+    rows = (line.split('\t') for line in _PAS_20.read_text(encoding='utf-8').splitlines()[1:])
+    asked = {language: predictor.vocabulary(words) for language, *words in rows}
+    asked = {'benchmark': predictor.vocabulary('voc20'), **asked}
+    # Languages that come to the same prompts are scored once.
+    keys = {language: (v.prompts, v.class_of_prompt) for language, v in asked.items()}
+    distinct = {keys[language]: (v, PixelCounts(len(v))) for language, v in asked.items()}
+    source = open_source('voc20', split, root)
+    for pair in tqdm(source.pairs[:limit], unit='photo', disable=None):
+        photo, truth = predictor.encode(read_image(pair.image)), source.coding.read(pair.mask)
+        for vocabulary, counts in distinct.values():
+            counts.add(predictor.predict(photo, vocabulary).labels, truth)
+    return ((language, distinct[key][1].miou) for language, key in keys.items())
+
+
+def _open(name: str, root: Path, split: str) -> Source:
+    if name == 'voc':
+        return open_source('voc20b', split, root)
+    folder = root / 'domains' / name
+    images, masks = folder / split / 'images', folder / split / 'masks'
+    return open_source(images=images, masks=masks, classes=folder / 'classes.txt')

@@ -1,0 +1,115 @@
+"""Labelling photos with words from the tree of concepts."""
+
+import numpy as np
+import pytest
+import torch
+from mmseg.apis import inference_model, init_model
+from PIL import Image
+
+from hyro_mmseg import label_video
+from hyro_mmseg._cost_volume import DROPPED_LOGIT
+from hyro_mmseg._inference import closer_look, shortlist
+from hyro_mmseg._inference.closer_look import choose_window, merge_closer
+from hyro_mmseg._inference.maps import ScoreMaps
+from hyro_mmseg._inference.tiles import Tile
+from hyro_mmseg._words.explanation import AbsentClasses
+from hyro_mmseg.checkpoints import ModelFile
+from hyro_mmseg.cli import main
+from hyro_mmseg.deploy import export_onnx
+from tests.helpers import read_ids
+
+WORDS = ['vehicle', 'animal', 'food', 'shoes']
+
+
+@pytest.fixture
+def photo(tmp_path):
+    blocks = np.random.default_rng(0).integers(0, 256, (8, 10, 3), np.uint8)
+    Image.fromarray(blocks).resize((160, 128), Image.NEAREST).save(tmp_path / 'a.png')
+    return tmp_path / 'a.png'
+
+
+def spot(rows, columns):
+    first = torch.zeros(100, 100)
+    first[rows, columns] = 0.4
+    return ScoreMaps([1, 0], torch.stack([1 - first, first]))
+
+
+def test_only_a_small_class_gets_a_closer_look():
+    assert choose_window(spot(slice(90, 99), slice(0, 9)), [0], (400, 600)) == (200, 0, 400, 300)
+    assert choose_window(spot(slice(50), slice(50)), [0], (400, 600)) is None
+    assert choose_window(spot(slice(0), slice(0)), [0], (400, 600)) is None
+
+
+def test_a_closer_look_changes_its_window_alone_and_fades_in():
+    close = ScoreMaps([0, 1], torch.stack([torch.ones(8, 8), torch.zeros(8, 8)]))
+    maps = merge_closer(spot(slice(0), slice(0)), close, Tile(200, 0, 400, 300), (400, 600)).maps
+    assert maps[1, 99, 0] > 0.5 > maps[1, 50, 0] > 0
+    assert not maps[1, :50].any() and not maps[1, :, 50:].any()
+    torch.testing.assert_close(maps.sum(0), torch.ones(100, 100))
+
+
+def test_hosts_keep_things_off_backdrops_and_parts_within_their_whole(predictor, monkeypatch):
+    model = predictor.model
+    monkeypatch.setattr(model.zero_shot, 'familiar', (2, 3))  # Nothing is familiar.
+    vocabulary = predictor.vocabulary(['guitar', "dog's head", 'crack'])
+    hosts = model.embed_classes(vocabulary).hosts
+    seen = [model.zero_shot.prompts.index(word) for word in ('wall', 'dog', 'cat')]
+    assert hosts[:, seen].tolist() == [[0, 1, 1], [0, 1, 0], [1, 1, 1]]
+
+
+@torch.no_grad()
+def test_the_head_decodes_a_few_prompts_and_one_of_every_class(predictor, photo):
+    vocabulary, model = predictor.vocabulary(WORDS, background=True), predictor.model
+    (features,) = predictor.encode(photo).features.values()
+    logits = model.decode(features, model.embed_classes(vocabulary))
+    decoded = (logits != DROPPED_LOGIT).any(-1).any(-1)[0].nonzero()[:, 0].tolist()
+    assert len(decoded) == len(vocabulary) + shortlist._FURTHER_PROMPTS < len(vocabulary.prompts)
+    assert len({vocabulary.class_of_prompt[prompt] for prompt in decoded}) == len(vocabulary)
+
+
+def test_every_route_takes_the_closer_look(predictor, photo, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(closer_look, '_SMALL', 0)
+    without = predictor(photo, WORDS).labels
+    monkeypatch.setattr(closer_look, '_SMALL', 2)
+    expected = predictor(photo, WORDS).labels
+    assert (expected != without).any()
+
+    command = ['predict', str(photo), '--model', str(predictor.path), '--classes', *WORDS]
+    assert main([*command, '--explain', '--out', str(tmp_path / 'out')]) == 0
+    assert predictor.explain(WORDS) in capsys.readouterr().out
+    (frame,) = label_video(predictor, [photo], WORDS)
+    model = init_model(ModelFile.read(predictor.path).to_config(), str(predictor.path), 'cpu')
+    model.vocabulary = predictor.vocabulary(WORDS)
+    by_mmseg = inference_model(model, str(photo)).pred_sem_seg.data[0]
+    for labels in (read_ids(tmp_path / 'out' / 'a.labels.png'), frame.labels, by_mmseg):
+        np.testing.assert_array_equal(labels, expected)
+
+
+@pytest.mark.slow
+def test_onnx_holds_the_kinds_and_hosts(predictor, photo, tmp_path):
+    from onnxruntime import InferenceSession
+
+    session = InferenceSession(export_onnx(predictor, tmp_path / 'a.onnx', WORDS))
+    labels, _ = session.run(None, {'image': read_ids(photo)})
+    assert (labels == predictor(photo, WORDS, refine=False).labels).mean() >= 0.99
+
+
+def test_the_explanation_has_each_reading_and_prompt(predictor):
+    lines = predictor.explain(['Katze', "dog's head", 'x|y'], background=True).splitlines()
+    assert lines[:6] == [
+        'Katze (translated as cat; 2 prompts)',
+        '  cat, kitten',
+        "dog's head (read as head, within dog; 1 prompt)",
+        '  head',
+        'x (as written; 2 prompts)',
+        '  x, y',
+    ]
+    assert lines[6].startswith('background (')
+
+
+def test_a_word_that_finds_nothing_is_reported(predictor, photo, tmp_path, capsys):
+    # Two classes with one prompt tie everywhere, so the second never wins.
+    command = ['predict', str(photo), '--model', str(predictor.path), '--out', str(tmp_path / 'o')]
+    assert main([*command, '--literal', '--no-refine', '--classes', 'cat|dog', 'dog|cat']) == 0
+    assert 'warning: Not found in any photo: ' in capsys.readouterr().err
+    assert not AbsentClasses(predictor.vocabulary(WORDS)).warning('no photo at all')
