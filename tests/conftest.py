@@ -18,6 +18,7 @@ from mmseg.registry import MODELS
 
 from hyro_mmseg.checkpoints import export, zoo
 from tests.helpers import DEFAULT, perturb, tiny_run, write_data_root, write_siglip
+from tests.sams import write_sam
 
 init_default_scope('mmseg')
 
@@ -78,6 +79,12 @@ def tiny_starter(tmp_path_factory, towers):
     torch.save(perturb(MODELS.build(config.model)).state_dict(), folder / 'weights.pth')
     export(config, folder / 'weights.pth', folder / 'starter.safetensors')
     return folder / 'starter.safetensors'
+
+
+@pytest.fixture(scope='session')
+def tiny_sam(tmp_path_factory):
+    """The folder of a tiny SAM 2, for ``sam=`` and ``--sam``."""
+    return write_sam(tmp_path_factory.mktemp('sam'))
 
 
 @pytest.fixture

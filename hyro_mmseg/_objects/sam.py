@@ -123,8 +123,6 @@ class Sam:
 def _load(name: str) -> Any:
     import transformers
 
-    if not hasattr(transformers, 'Sam2Model'):
-        raise InputError('SAM 2 needs transformers 4.56 or later: pip install -U transformers')
     remedy = f'Name a SAM 2 model such as {DEFAULT_SAM}, or a folder with a copy of one.'
     config = load_pretrained(transformers.AutoConfig, name, remedy, MODEL_FILES[:1])
     if config.model_type not in ('sam2', 'sam2_video'):

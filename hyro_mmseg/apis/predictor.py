@@ -4,9 +4,10 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, cast, overload
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -17,6 +18,11 @@ from hyro_mmseg._inference.labelling import check_threshold, to_prediction
 from hyro_mmseg._inference.pipeline import label_features
 from hyro_mmseg._inference.preparing import ImagePreparer
 from hyro_mmseg._inference.protocol import Protocol
+from hyro_mmseg._instance import Instance
+from hyro_mmseg._objects.clicks import Points, check_prompt, read_clicks, select_object
+from hyro_mmseg._objects.sam import DEFAULT_SAM, Sam, SamFeatures
+from hyro_mmseg._objects.splitting import find_objects
+from hyro_mmseg._objects.things import Objects, things_of
 from hyro_mmseg._photos import Photo, path_of, to_pixels
 from hyro_mmseg._prediction import Prediction
 from hyro_mmseg._prefetch import attempt
@@ -50,6 +56,8 @@ class Predictor:
         cfg_options: Changes to the model's config, as in ``{'model.test_cfg.shortlist': 32}``.
         precision: ``'bfloat16'`` or ``'float16'`` runs the image encoders and the head in it.
         literal: Ask for each word as it is written, without its kinds, parts or translation.
+        sam: The SAM 2 for objects and clicks, as a folder or a name on the Hugging Face hub. By
+            default ``'facebook/sam2.1-hiera-tiny'``. It is loaded when it is first needed.
     """
 
     def __init__(
@@ -60,6 +68,7 @@ class Predictor:
         cfg_options: Mapping | None = None,
         precision: str | None = None,
         literal: bool = False,
+        sam: str | os.PathLike | None = None,
     ) -> None:
         self.cfg_options = dict(cfg_options or {})
         reduced = {'model.test_cfg.precision': precision} if precision else {}
@@ -73,10 +82,16 @@ class Predictor:
             self._prepare = ImagePreparer(self.model, file.test_pipeline)
         self._trained_on = file.trained_on or ()
         self._familiarity = Familiarity(self.model.backbone, self._trained_on)
+        self._sam_name = os.fspath(sam or DEFAULT_SAM)
+        self._sam_features: WeakKeyDictionary[EncodedPhoto, SamFeatures] = WeakKeyDictionary()
 
     @property
     def device(self) -> torch.device:
         return self.model.data_preprocessor.device
+
+    @cached_property
+    def sam(self) -> Sam:
+        return Sam(self._sam_name, self.device)
 
     @overload
     def __call__(self, image: list | tuple, *args: Any, **kwargs: Any) -> list[Prediction]: ...
@@ -95,6 +110,7 @@ class Predictor:
         threshold: float | None = None,
         refine: bool | None = None,
         tile: int | None = None,
+        objects: Objects = False,
     ) -> Prediction | list[Prediction] | Iterator[Prediction]:
         """Label a photo. A list gives a list of :class:`Prediction`, and a folder an iterator.
 
@@ -110,6 +126,7 @@ class Predictor:
             threshold: A pixel of lower confidence goes to the background, which this turns on.
             refine: Move the boundaries onto the photo's own edges. By default as the model says.
             tile: Label overlapping tiles of this side, at the photo's own scale.
+            objects: Split the classes that can be counted into objects, or else the named ones.
         """
         vocabulary = self.vocabulary(classes, background or threshold is not None, templates)
         if len(vocabulary) == 1:
@@ -124,11 +141,12 @@ class Predictor:
             'threshold': threshold,
             'refine': refine,
             'tile': tile,
+            'objects': objects,
         }
         if isinstance(image, list | tuple):
             return [self.predict(one, query, **options) for one in image]
         if (folder := path_of(image)) and os.path.isdir(folder):
-            self.protocol(**options)  # A bad option is no fault of a photo.
+            self.protocol(scores, refine, tile, threshold)  # A bad option is no fault of a photo.
             paths = photos_in(folder)
             return _skipping_bad_photos(self.predict_each(paths, query, **options), len(paths))
         return self.predict(cast(Photo, image), query, **options)
@@ -205,6 +223,7 @@ class Predictor:
         threshold: float | None = None,
         refine: bool | None = None,
         tile: int | None = None,
+        objects: Objects = False,
     ) -> Prediction:
         """Label one photo, with classes that :meth:`vocabulary` has read."""
         protocol = self.protocol(scores, refine, tile, threshold)
@@ -216,10 +235,43 @@ class Predictor:
         elif image.owner is self.model and tile in (None, image.protocol.crop_size):
             pixels, path, features = image.pixels, image.path, iter(image.features.values())
             protocol = replace(image.protocol, keep_scores=scores, refine=protocol.refine)
+            tile = protocol.crop_size if protocol.mode == 'slide' else None
         else:
             raise InputError('That photo was encoded by another predictor, or with another tile.')
         result = label_features(self.model, features, to_tensor(pixels), query, protocol)
-        return to_prediction(result, pixels, query.vocabulary, path, threshold)
+        prediction = to_prediction(result, pixels, query.vocabulary, path, threshold)
+        return self.find_objects(prediction, objects, tile) if objects else prediction
+
+    def find_objects(
+        self, result: Prediction, objects: Objects = True, tile: int | None = None
+    ) -> Prediction:
+        """Add objects to a finished result, as ``objects`` and ``tile`` do for a photo."""
+        return find_objects(result, things_of(result.vocabulary, objects), self.sam, tile)
+
+    def select(
+        self,
+        image: Photo | EncodedPhoto,
+        points: Points = (),
+        exclude: Points = (),
+        box: Sequence[float] | None = None,
+        previous: Instance | None = None,
+    ) -> Instance:
+        """Find one object by clicks. An encoded photo keeps SAM's features, so more are quick.
+
+        Args:
+            points: Pixels ``(x, y)`` on the object.
+            exclude: Pixels that are not on it.
+            box: ``(left, top, right, bottom)`` around it.
+            previous: An object to correct. Give only the new clicks.
+        """
+        pixels = image.pixels if isinstance(image, EncodedPhoto) else to_pixels(image)
+        clicks = read_clicks(points, exclude, box, pixels.shape)
+        check_prompt(clicks, previous, pixels.shape)
+        features = self._sam_features.get(image) if isinstance(image, EncodedPhoto) else None
+        features = features or self.sam.encode(pixels, (self.sam.side, self.sam.side))
+        if isinstance(image, EncodedPhoto):
+            self._sam_features[image] = features
+        return select_object(self.sam, features, pixels.shape[:2], clicks, previous)
 
     def predict_each(
         self,
@@ -235,11 +287,15 @@ class Predictor:
         """
         query = self._embed(vocabulary, options.pop('templates', None))
         protocol = self.protocol(tile=options.get('tile'))
+        if objects := options.pop('objects', False):  # Bad names or no SAM are no photo's fault.
+            things_of(query.vocabulary, objects)
+            _ = self.sam
         usual = 1 if self.device.type == 'cpu' else _GPU_BATCH
         batch_size = 1 if protocol.mode in ('slide', 'windows') else batch_size or usual
 
         def label(path: Path, photo: np.ndarray | EncodedPhoto) -> Prediction:
-            return replace(self.predict(photo, query, **options), path=path_of(path))
+            result = replace(self.predict(photo, query, **options), path=path_of(path))
+            return self.find_objects(result, objects, options.get('tile')) if objects else result
 
         for path, photo in read_and_encode(self.model, self._prepare, paths, protocol, batch_size):
             if isinstance(photo, InputError):

@@ -11,6 +11,7 @@ from mmengine.registry import init_default_scope
 from mmengine.utils import import_modules_from_strings
 
 from hyro_mmseg._inference.protocol import PRECISIONS
+from hyro_mmseg._objects.sam import DEFAULT_SAM
 from hyro_mmseg.apis.loading import usable_device
 from hyro_mmseg.apis.predictor import Predictor
 from hyro_mmseg.compat.config_paths import configs_dir
@@ -65,6 +66,12 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     add_cfg_options(parser)
 
 
+def add_sam(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        '--sam', metavar='NAME', help=f"a SAM 2 model's name or folder; {DEFAULT_SAM} by default"
+    )
+
+
 def open_predictor(args: argparse.Namespace) -> Predictor:
     """Load ``args.model``, and say which it is."""
     import_extensions(args)
@@ -74,6 +81,7 @@ def open_predictor(args: argparse.Namespace) -> Predictor:
         cfg_options=args.cfg_options,
         precision=args.precision,
         literal=getattr(args, 'literal', False),
+        sam=getattr(args, 'sam', None),
     )
     print(f'Model: {predictor.name} ({predictor.path}), on {predictor.device}')
     return predictor

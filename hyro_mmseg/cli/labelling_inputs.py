@@ -41,6 +41,7 @@ def label_photos(
         if not (args.skip_done and attempt(photo, partial(out.keep_if_done, photo, name)) is True)
     ]
     options = {name: getattr(args, name) for name in ('templates', 'threshold', 'refine', 'tile')}
+    options['objects'] = getattr(args, 'objects', False)
 
     absent = AbsentClasses(vocabulary)
 

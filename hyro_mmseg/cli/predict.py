@@ -3,8 +3,10 @@
 import argparse
 import importlib.util
 from pathlib import Path
+from typing import Any
 
 from hyro_mmseg._drawing import OPACITY
+from hyro_mmseg._objects.things import things_of
 from hyro_mmseg._photos import local_path
 from hyro_mmseg._words.classes import names_a_list, to_vocabulary
 from hyro_mmseg.apis.photos import photos_in
@@ -17,6 +19,13 @@ from hyro_mmseg.errors import InputError, first_few
 from hyro_mmseg.formats import WRITERS
 from hyro_mmseg.limits import check_share
 from hyro_mmseg.video.frames import FPS, is_video
+
+
+class _NamesOrTrue(argparse.Action):
+    """Store the names that follow a flag, or ``True`` if none does."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
+        setattr(namespace, self.dest, values or True)
 
 
 def add_class_arguments(parser: argparse.ArgumentParser) -> None:
@@ -66,6 +75,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         '--tile', type=int, metavar='SIZE', help='label overlapping tiles of this side, in pixels'
     )
     parser.add_argument(
+        '--objects',
+        nargs='*',
+        action=_NamesOrTrue,
+        default=False,
+        metavar='NAME',
+        help='split the classes that can be counted into objects, or else the named ones',
+    )
+    config_options.add_sam(parser)
+    parser.add_argument(
         '--opacity', type=float, default=OPACITY, metavar='SHARE', help="of the overlay's colours"
     )
     parser.add_argument(
@@ -107,6 +125,10 @@ def run(args: argparse.Namespace) -> None:
         say('warning: With one class, every pixel gets it. Add others, or --background.')
     if far := predictor.unfamiliar(vocabulary):
         say(f'warning: {far}')
+    if objects := getattr(args, 'objects', False):
+        things = [vocabulary.names[index] for index in things_of(vocabulary, objects)]
+        names = first_few(things, 10) or 'no class, since none can be counted'
+        say(f'Splitting into objects: {names}. To choose, name the classes after --objects.')
 
     clips = [local_path(video) for video in videos]
     with open_folder(dict(photos), clips, predictor, vocabulary, args) as out:

@@ -13,6 +13,7 @@ from hyro_mmseg.checkpoints import ModelFile, find_model, zoo
 from hyro_mmseg.checkpoints.releases import RELEASES
 from hyro_mmseg.cli import config_options, data_options
 from hyro_mmseg.cli._saved_predictions import score_predictions
+from hyro_mmseg.cli._test_objects import score_objects
 from hyro_mmseg.cli.runner import CommandRunner, sole_run_in
 from hyro_mmseg.cli.video_options import add_video_arguments
 from hyro_mmseg.datasets import BENCHMARKS, PUBLIC_BENCHMARKS, listing_once, open_source
@@ -59,6 +60,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('--show', action='store_true', help='show each overlay in a window')
     parser.add_argument('--wait-time', type=float, default=2, help='seconds for each --show')
     parser.add_argument('--tta', action='store_true', help='average over test-time augmentations')
+    parser.add_argument('--objects', action='store_true', help='score objects, by PQ and mask AP')
+    config_options.add_sam(parser)
     config_options.add_run_arguments(parser)
     config_options.add_precision(parser)
     data_options.add_data_arguments(parser)
@@ -76,6 +79,9 @@ def run(args: argparse.Namespace) -> None:
         return
     if not args.model:
         raise InputError('Name a model or a config to score, or give --predictions.')
+    if getattr(args, 'objects', False):
+        score_objects(args)
+        return
     if args.video:
         _score_video(args)
         return

@@ -1,0 +1,1 @@
+"""Training and measuring the step that splits a label map into objects."""

@@ -1,0 +1,72 @@
+"""Stand-ins for SAM 2."""
+
+import cv2
+import numpy as np
+import torch
+
+from hyro_mmseg._objects.sam import Masks, Role, SamFeatures
+
+
+def write_sam(folder):
+    """A tiny seeded SAM 2. Its logits are near 0, so the objects that it gives follow the labels."""
+    import transformers as hf
+
+    widths = [8, 16, 32, 64]
+    backbone = dict(
+        hidden_size=8, embed_dim_per_stage=widths, blocks_per_stage=[1, 1, 1, 1], mlp_ratio=1.0
+    )
+    config = hf.Sam2Config(
+        vision_config=hf.Sam2VisionConfig(
+            backbone_config=hf.Sam2HieraDetConfig(global_attention_blocks=[], **backbone),
+            backbone_channel_list=widths[::-1],
+            backbone_feature_sizes=[[32, 32], [16, 16], [8, 8]],
+            fpn_hidden_size=16,
+        ),
+        prompt_encoder_config=dict(hidden_size=16, image_size=128),
+        mask_decoder_config=dict(
+            hidden_size=16, mlp_dim=16, num_attention_heads=1, iou_head_hidden_dim=8
+        ),
+    )
+    torch.manual_seed(0)
+    hf.Sam2Model(config).save_pretrained(folder)
+    return str(folder)
+
+
+class ColourSam:
+    """Takes every patch of one colour for an object, which is right for a drawing of flat shapes.
+
+    A box selects the colour that it holds most of without reaching far outside. Points add and
+    remove patches. Use it as ``predictor.sam = ColourSam()``.
+    """
+
+    side = 256
+
+    def encode(self, pixels, size):
+        grid = size[1] // 4, size[0] // 4
+        colours = cv2.resize(pixels, grid, interpolation=cv2.INTER_NEAREST_EXACT) // 64 @ [16, 4, 1]
+        patches = np.zeros(colours.shape, int)
+        for colour in np.unique(colours):
+            ids = cv2.connectedComponents(np.uint8(colours == colour))[1]
+            patches[ids > 0] = ids[ids > 0] + patches.max()
+        return SamFeatures(*[torch.tensor(patches)[None, None]] * 3)
+
+    def decode(self, features, points, roles, previous=None):
+        patches = features.fine[0, 0].numpy()
+        cells = np.int64(points * patches.shape[::-1] + 1e-6)
+        masks = np.array([self._mask(patches, one, roles, previous) for one in cells])
+        count = 3 if len(roles) == 1 and previous is None else 1
+        logits = np.float32(16 * masks[:, None] - 8).repeat(count, 1)
+        return Masks(logits, np.full((len(points), count), 0.95, np.float32))
+
+    @staticmethod
+    def _mask(patches, cells, roles, previous):
+        mask = np.zeros(patches.shape, bool) if previous is None else previous > 0
+        if Role.TOP_LEFT in roles:
+            (left, top), (right, bottom) = cells[roles.index(Role.TOP_LEFT) :][:2]
+            areas = np.bincount(patches.ravel())
+            inside = np.bincount(patches[top:bottom, left:right].ravel(), minlength=len(areas))
+            mask = patches == (2 * inside - areas)[1:].argmax() + 1
+        for (x, y), role in zip(cells, roles, strict=True):
+            if role in (Role.INSIDE, Role.OUTSIDE):
+                mask[patches == patches[y, x]] = role == Role.INSIDE
+        return mask
