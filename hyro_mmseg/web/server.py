@@ -3,21 +3,22 @@
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
 
 import gradio as gr
-from starlette.datastructures import MutableHeaders
+from starlette.datastructures import MutableHeaders, QueryParams
 from starlette.middleware import Middleware
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from hyro_mmseg.apis import Predictor
 from hyro_mmseg.errors import InputError
+from hyro_mmseg.web._editor import PREFIX, build_editor
+from hyro_mmseg.web._service import MAX_UPLOAD_BYTES, SegmentationService
 from hyro_mmseg.web.page import CSS, build_page
 
-MAX_UPLOAD = '25mb'
+MAX_UPLOAD = f'{MAX_UPLOAD_BYTES // 2**20}mb'
 _POLICY = "default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:"
 
 
@@ -26,10 +27,14 @@ def serving(
     predictor: Predictor, host: str = '127.0.0.1', port: int | None = None
 ) -> Iterator[gr.Blocks]:
     """Serve the page from a thread, at its ``local_url``. Its files are removed afterwards."""
-    with tempfile.TemporaryDirectory(prefix='hyro-') as name, _own_settings(name):
-        page = build_page(predictor, Path(name).resolve())
-        for block in page.blocks.values():
-            _refuse_addresses(block)
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix='hyro-'))).resolve()
+        (cache := folder / 'api').mkdir()
+        stack.enter_context(_own_settings(str(cache)))
+        service = SegmentationService(predictor)
+        page = build_page(predictor, cache, service)
+        editor = build_editor(service, folder / 'visitors')
+        middleware = [Middleware(_OwnHostOnly), Middleware(_PageFirst, editor=editor)]
         try:
             page.launch(
                 server_name=host,
@@ -41,7 +46,7 @@ def serving(
                 theme=gr.themes.Default(font=['system-ui', 'sans-serif'], font_mono=['monospace']),
                 css=CSS,
                 footer_links=['api'],
-                app_kwargs={'middleware': [Middleware(_OwnHostOnly)]},
+                app_kwargs={'middleware': middleware},
                 **dict.fromkeys(
                     ('enable_monitoring', 'run_history', 'ssr_mode', 'mcp_server'), False
                 ),
@@ -74,16 +79,22 @@ def _own_settings(folder: str) -> Iterator[None]:
         os.environ.update(before)
 
 
-def _refuse_addresses(block: Any) -> None:
-    """Gradio would download any input that the API gives as a URL."""
-    fetch = block.async_move_resource_to_block_cache
+class _PageFirst:
+    """Give the page's requests to the page, and all others to Gradio, which has the HTTP API."""
 
-    async def fetch_local(source: str | Path | None) -> str | None:
-        if '://' in str(source):
-            raise gr.Error('Upload the photo. This server fetches nothing.', print_exception=False)
-        return await fetch(source)
+    def __init__(self, app: ASGIApp, editor: ASGIApp) -> None:
+        self._gradio, self._editor = app, editor
 
-    block.async_move_resource_to_block_cache = fetch_local
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        is_page = scope['type'] == 'http' and (
+            scope['path'].startswith(f'{PREFIX}/')
+            or (scope['path'] == '/' and scope['method'] == 'GET' and not _asks_for_api(scope))
+        )
+        await (self._editor if is_page else self._gradio)(scope, receive, send)
+
+
+def _asks_for_api(scope: Scope) -> bool:
+    return QueryParams(scope['query_string']).get('view') == 'api'
 
 
 class _OwnHostOnly:
