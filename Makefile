@@ -35,10 +35,11 @@ test-all: test test-slow
 TESTS_video := tests/video tests/models/test_siglip.py tests/models/test_paired.py \
 	tests/models/test_clip.py tests/test_hub.py tests/test_shipped_models.py tests/test_tuning.py
 TESTS_objects := tests/objects
+TESTS_geo := tests/rasters
 TESTS_onnx := tests/test_onnx.py
 TESTS_web := tests/web
 
-test-oldest: $(addprefix test-oldest-,video objects onnx web)
+test-oldest: $(addprefix test-oldest-,video objects geo onnx web)
 
 # Tests one extra on the oldest Python, with every library at the lower bound in setup.cfg.
 test-oldest-%:

@@ -6,13 +6,15 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, cast
 
 import numpy as np
 import torch
 from pi_heif import register_heif_opener
 from PIL import Image, ImageOps, ImageStat
 
+from hyro_mmseg._rasters import open_raster
+from hyro_mmseg._rasters.detection import GEO_TAGS, File, is_raster
 from hyro_mmseg.errors import InputError, reason
 from hyro_mmseg.limits import MAX_PIXELS, check_image_size
 
@@ -27,18 +29,14 @@ _LIGHT = 224  # Marks of this mean grey level would vanish on white.
 
 def to_pixels(photo: Photo) -> np.ndarray:
     """Convert a photo to upright RGB uint8 ``(H, W, 3)``. A tensor is ``(3, H, W)`` or that."""
-    if isinstance(photo, str | os.PathLike):
-        return read_image(local_path(photo))
+    if (file := file_of(photo)) is not None:
+        return read_image(file)
     if isinstance(photo, Image.Image):
         check_image_size(photo.width, photo.height, 'The image')
         return rgb_of(photo)
-    if isinstance(photo, bytes | bytearray | memoryview):
-        return read_image(io.BytesIO(photo))
     if isinstance(photo, torch.Tensor):
         photo = _to_array(photo)
     if not isinstance(photo, np.ndarray):
-        if hasattr(photo, 'read'):
-            return read_image(photo)
         raise InputError(
             'Give a path, bytes, a binary file, a PIL image, an array or a tensor, '
             f'not {type(photo).__name__}.'
@@ -54,7 +52,19 @@ def to_pixels(photo: Photo) -> np.ndarray:
 
 def read_image(path: str | Path | IO[bytes], upright: bool = True) -> np.ndarray:
     """Read a photo in any mode as RGB uint8 ``(H, W, 3)``, as a viewer would show it."""
+    if is_raster(path):
+        with open_raster(path) as raster:
+            pixels, _ = raster.read()
+            if not raster.is_plain:
+                warnings.warn(str(raster), stacklevel=1)
+        return pixels
     with open_picture(path, upright) as picture:
+        if GEO_TAGS.intersection(getattr(picture, 'tag_v2', ())):
+            warnings.warn(
+                f'{name_of(path)} is read as a plain photo, without its coordinates. For maps: '
+                "pip install 'hyro-mmseg[geo]'",
+                stacklevel=1,
+            )
         if picture.format != 'MPO' and getattr(picture, 'is_animated', False):
             warnings.warn(f'{name_of(path)} has several frames; the first is used.', stacklevel=2)
         return as_displayed(picture, name_of(path))
@@ -70,6 +80,9 @@ def rgb_of(picture: Image.Image) -> np.ndarray:
 
 def upright_size(path: Path) -> tuple[int, int]:
     """Return a photo's height and width, once it is turned by its EXIF orientation."""
+    if is_raster(path):
+        with open_raster(path) as raster:
+            return raster.shape
     with open_picture(path) as picture:
         return picture.height, picture.width
 
@@ -82,6 +95,13 @@ def local_path(given: str | os.PathLike) -> Path:
 def path_of(photo: object) -> Path | None:
     """Return the file that a photo was given as, or ``None`` if it was given in another form."""
     return local_path(photo) if isinstance(photo, str | os.PathLike) else None
+
+
+def file_of(photo: object) -> File | None:
+    """Return the path or the stream of a photo that has yet to be decoded, or else ``None``."""
+    if isinstance(photo, bytes | bytearray | memoryview):
+        return io.BytesIO(photo)
+    return cast(IO[bytes], photo) if hasattr(photo, 'read') else path_of(photo)
 
 
 def name_of(file: object) -> object:

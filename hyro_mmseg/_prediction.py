@@ -18,7 +18,7 @@ from hyro_mmseg._drawing import OPACITY, count_pixels, draw_overlay
 from hyro_mmseg._instance import Instance
 from hyro_mmseg._photos import local_path
 from hyro_mmseg.errors import InputError, first_few, needing_extra
-from hyro_mmseg.vocabulary import Vocabulary
+from hyro_mmseg.vocabulary import IGNORE_INDEX, Vocabulary
 
 LABELS_SUFFIX, OVERLAY_SUFFIX = '.labels.png', '.overlay.png'
 _NOTEBOOK_SIZE = (1200, 900)
@@ -29,7 +29,7 @@ class Prediction:
     """A photo with a class for each of its pixels.
 
     Attributes:
-        labels: int64 ``(H, W)``, indices into ``names``.
+        labels: int64 ``(H, W)``, indices into ``names``, or ``IGNORE_INDEX`` at a raster's nodata.
         scores: float32 ``(K, H, W)`` from 0 to 1, if they were asked for.
         image: The upright photo, RGB uint8 ``(H, W, 3)``.
         path: Its file, if it came from one.
@@ -54,10 +54,10 @@ class Prediction:
 
     @property
     def areas(self) -> dict[str, float]:
-        """Each class's share of the photo, from 0 to 1."""
-        areas = dict.fromkeys(self.names, 0.0)
-        for name, count in zip(self.names, count_pixels(self.labels, len(self.names)), strict=True):
-            areas[name] += float(count / self.labels.size)  # A benchmark may repeat a name.
+        """Each class's share of the labelled pixels, from 0 to 1."""
+        areas, counts = dict.fromkeys(self.names, 0.0), count_pixels(self.labels, len(self.names))
+        for name, share in zip(self.names, counts / max(1, counts.sum()), strict=True):
+            areas[name] += float(share)  # A benchmark may repeat a name.
         return areas
 
     @property
@@ -75,14 +75,17 @@ class Prediction:
 
     @property
     def mean_confidence(self) -> float:
-        return 1.0 if self.confidence is None else float(self.confidence.mean(dtype=np.float64))
+        if self.confidence is None or not (labelled := self.labels != IGNORE_INDEX).any():
+            return 1.0
+        return float(self.confidence.mean(dtype=np.float64, where=labelled))
 
     def mask(self, name: str) -> np.ndarray:
         """Where the class of that name is, as bool ``(H, W)``."""
         if name not in self.names:
             known = first_few(map(repr, self.names), 10)
             raise InputError(f'{name!r} was not among the classes, which are {known}.')
-        return np.array([own == name for own in self.names])[self.labels]
+        is_named = np.array([*(own == name for own in self.names), False])  # The last is nodata.
+        return is_named.take(self.labels, mode='clip')
 
     def cutout(self, name: str | Instance, crop: bool = False, soft: bool = False) -> Image.Image:
         """Cut out a class or one object as RGBA. All other pixels are transparent and black.

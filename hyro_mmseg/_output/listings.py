@@ -93,7 +93,7 @@ def _warn_of_deleted(parts: Parts) -> None:
         result
         for result in record.results()
         if not labels_path(parts.folder, result.stem).is_file()
-        and LABELS in record.parts(result.stem)
+        and record.parts(result.stem).get(LABELS)
     ]
     for result in gone:
         record.forget_parts(result.stem)

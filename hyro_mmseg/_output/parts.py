@@ -70,6 +70,9 @@ class Parts:
             write_result(prediction, self.folder, result.stem, result.path_hash, labels)
             labels.made_from = version_of_drafts(labels.drafts.values())
             self._write(change, prediction, result, self._names(result), labels.made_from)
+            earlier = {file.part for file in self.record.files_of(result.stem)}
+            for name in sorted(earlier - {part.name for part in change.parts}):
+                change.part(result.stem, name)  # Its files show the earlier labels, and so they go.
             change.results.append(replace(result, classes=self.classes, confidences=confidences))
 
     def is_corrected(self, stem: str) -> bool:

@@ -17,7 +17,7 @@ from hyro_mmseg.datasets.files import read_mask
 from hyro_mmseg.errors import InputError, reason
 from hyro_mmseg.formats.export import read_json
 from hyro_mmseg.formats.writer import Files, hex_colours
-from hyro_mmseg.vocabulary import Vocabulary
+from hyro_mmseg.vocabulary import IGNORE_INDEX, Vocabulary
 
 CLASSES_FILE = 'classes.json'
 
@@ -80,7 +80,8 @@ def read_result(
         ids = read_mask(path).ids
     except InputError as error:
         raise BadResultError(str(error)) from error
-    if ids is None or ids.max() >= len(vocabulary):
+    nodata = 255 if len(vocabulary) <= 255 else IGNORE_INDEX
+    if ids is None or ids.max(initial=0, where=ids != nodata) >= len(vocabulary):
         raise BadResultError(
             f'{path} holds values that are not class indices below {len(vocabulary)}.'
         )
@@ -89,7 +90,8 @@ def read_result(
     if image.shape[:2] != ids.shape:
         raise BadResultError(f'{path} no longer has the size of its photo.')
     means = np.array([confidences.get(str(i), 1) for i in range(len(vocabulary))], np.float32)
-    prediction = Prediction(ids.astype(np.int64), None, image, vocabulary, None, means[ids])
+    labels = np.where(ids == nodata, IGNORE_INDEX, ids).astype(np.int64)
+    prediction = Prediction(labels, None, image, vocabulary, None, means.take(ids, mode='clip'))
     if not (path := objects_path(folder, stem)).is_file():
         return prediction
     try:

@@ -157,7 +157,7 @@ class Run:
         result = replace(result, confidences=earlier.confidences)
         if result != earlier:
             self.record.put_result(result)
-        if CUSTOM in self.record.parts(result.stem):
+        if self.record.parts(result.stem).get(CUSTOM):
             return result
         with suppress(BadResultError):  # It is reported with the exports.
             self.parts.refresh(result, self.parts.stale(result), image)

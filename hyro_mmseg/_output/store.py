@@ -124,11 +124,12 @@ class Store:
     def _plan(self, change: Change, overwrite: bool) -> dict:
         """Decide what happens to each file, before any is touched."""
         record, moves = self.record, []
+        drafted = {path for part in change.parts for path in part.drafts}
         for part in change.parts:
             earlier = (
                 self.folder / f.name for f in record.files_of(part.stem) if f.part == part.name
             )
-            for path in dict.fromkeys([*part.drafts, *earlier]):
+            for path in [*part.drafts, *(path for path in earlier if path not in drafted)]:
                 draft, state, old = part.drafts.get(path), record.state(path), record.digest(path)
                 new = file_digest(draft) if draft else ''
                 if draft and self.is_input(path) and new != old:

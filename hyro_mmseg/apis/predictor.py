@@ -33,6 +33,7 @@ from hyro_mmseg._words.phrases import not_understood
 from hyro_mmseg._words.query import Query, Templates, embed
 from hyro_mmseg._words.resolving import resolve, resolve_literally
 from hyro_mmseg.apis._batches import read_and_encode
+from hyro_mmseg.apis._nodata import without_nodata
 from hyro_mmseg.apis.loading import open_model
 from hyro_mmseg.apis.photos import photos_in
 from hyro_mmseg.errors import InputError, as_config_error
@@ -240,6 +241,7 @@ class Predictor:
             raise InputError('That photo was encoded by another predictor, or with another tile.')
         result = label_features(self.model, features, to_tensor(pixels), query, protocol)
         prediction = to_prediction(result, pixels, query.vocabulary, path, threshold)
+        prediction = without_nodata(prediction, path or image)
         return self.find_objects(prediction, objects, tile) if objects else prediction
 
     def find_objects(
@@ -295,6 +297,7 @@ class Predictor:
 
         def label(path: Path, photo: np.ndarray | EncodedPhoto) -> Prediction:
             result = replace(self.predict(photo, query, **options), path=path_of(path))
+            result = without_nodata(result, path)
             return self.find_objects(result, objects, options.get('tile')) if objects else result
 
         for path, photo in read_and_encode(self.model, self._prepare, paths, protocol, batch_size):

@@ -13,7 +13,10 @@ from mmseg.structures import SegDataSample
 from hyro_mmseg import atomic
 from hyro_mmseg._photos import read_image
 from hyro_mmseg._prediction import Prediction, save_labels
+from hyro_mmseg._rasters import open_raster
+from hyro_mmseg._rasters.detection import is_raster
 from hyro_mmseg.engine.dataset_classes import vocabulary_of
+from hyro_mmseg.vocabulary import IGNORE_INDEX
 
 
 @HOOKS.register_module()
@@ -46,11 +49,17 @@ class SavePredictionsHook(Hook):
             stem = sample.get('img_name', Path(sample.img_path).stem)
             name = Path(getattr(runner.test_loop, 'current', ''), f'{stem}.png')
             vocabulary = sample.get('vocabulary') or vocabulary_of(runner.test_dataloader.dataset)
+            photo, bands = None, sample.get('bands', ())
+            if bands or is_raster(sample.img_path):
+                with open_raster(sample.img_path, bands) as raster:
+                    photo, has_data = raster.read()
+                labels = np.where(has_data, labels, IGNORE_INDEX)
             if self.out_dir:
                 with atomic.writing(self.out_dir / name) as draft:
                     save_labels(labels, len(vocabulary), draft)
             if self.show_dir or self.wait_time is not None:
-                photo = read_image(sample.img_path, upright=not sample.get('as_stored'))
+                if photo is None:
+                    photo = read_image(sample.img_path, upright=not sample.get('as_stored'))
                 self._show(Prediction(labels, None, photo, vocabulary), name, runner)
 
     def _show(self, prediction: Prediction, name: Path, runner: Runner) -> None:

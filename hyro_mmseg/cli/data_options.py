@@ -11,7 +11,7 @@ from hyro_mmseg.errors import InputError, as_config_error
 
 _LOADERS = ('train_dataloader', 'val_dataloader', 'test_dataloader')
 _OWN_DATA = ('images', 'masks', 'classes', 'ignore', 'reduce_zero_label')
-_LOCATION = ('benchmark', 'indices', *_OWN_DATA)
+_LOCATION = ('benchmark', 'indices', 'bands', *_OWN_DATA)
 
 
 def add_data_arguments(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
@@ -36,12 +36,25 @@ def add_own_data_arguments(parser: argparse.ArgumentParser) -> argparse._Argumen
     own.add_argument(
         '--reduce-zero-label', action='store_true', help='0 is unlabelled, and the first class is 1'
     )
+    add_bands(own)
     return own
+
+
+def add_bands(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        '--bands',
+        nargs='+',
+        type=int,
+        metavar='N',
+        help="a raster's red, green and blue bands, or one as grey, counted from 1",
+    )
 
 
 def own_data(args: argparse.Namespace) -> dict | None:
     """The dataset arguments for the user's own data, if the flags name any."""
     settings = {key: getattr(args, key) for key in _OWN_DATA}
+    if bands := getattr(args, 'bands', None):  # A caller's own arguments may lack it.
+        settings['bands'] = bands
     if not any(settings.values()):
         return None
     if missing := [key for key in ('images', 'masks') if not settings[key]]:

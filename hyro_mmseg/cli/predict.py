@@ -11,8 +11,9 @@ from hyro_mmseg._photos import local_path
 from hyro_mmseg._words.classes import names_a_list, to_vocabulary
 from hyro_mmseg.apis.photos import photos_in
 from hyro_mmseg.checkpoints import ModelFile, find_model
-from hyro_mmseg.cli import config_options
+from hyro_mmseg.cli import config_options, data_options
 from hyro_mmseg.cli._output_options import open_folder
+from hyro_mmseg.cli._raster_inputs import label_raster_file, rasters_among
 from hyro_mmseg.cli.labelling_inputs import label_photos, label_video_file, say
 from hyro_mmseg.cli.video_options import add_video_arguments
 from hyro_mmseg.errors import InputError, first_few
@@ -74,6 +75,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         '--tile', type=int, metavar='SIZE', help='label overlapping tiles of this side, in pixels'
     )
+    data_options.add_bands(parser)
     parser.add_argument(
         '--objects',
         nargs='*',
@@ -111,6 +113,7 @@ def run(args: argparse.Namespace) -> None:
         raise InputError(' '.join(problems))
     if not videos and (args.video or args.every != 1):
         raise InputError('No input is a video. For a folder of frames, give it with --video.')
+    rasters = rasters_among(dict(photos), args)
     for problem in problems:
         say(f'skipped: {problem}')
 
@@ -132,8 +135,10 @@ def run(args: argparse.Namespace) -> None:
 
     clips = [local_path(video) for video in videos]
     with open_folder(dict(photos), clips, predictor, vocabulary, args) as out:
-        if photos:
-            problems += label_photos(dict(photos), predictor, vocabulary, out, args)
+        if plain := {path: name for path, name in photos if path not in rasters}:
+            problems += label_photos(plain, predictor, vocabulary, out, args)
+        for path, name in rasters.items():
+            problems += label_raster_file(path, name, predictor, vocabulary, out, args)
         for video in clips:
             problems += label_video_file(video, predictor, vocabulary, out, args)
     if outdated := out.outdated():

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +54,7 @@ def open_source(
     classes: Listed = None,
     ignore: Sequence[int | str] = (),
     reduce_zero_label: bool = False,
+    bands: Sequence[int] = (),
 ) -> Source:
     """Find a benchmark, or a user's own data.
 
@@ -63,11 +65,13 @@ def open_source(
             tool's export; and a class list, as a file or names, unless ``masks`` brings one.
         ignore: Ids and colours in the masks, or an export's classes, that are left unlabelled.
         reduce_zero_label: In the user's masks 0 is unlabelled, and the first class is 1.
+        bands: The red, green and blue bands of the user's rasters, or one as grey, from 1.
     """
     if images and masks and not benchmark:
         folders = Path(images).expanduser(), Path(masks).expanduser()
-        return _once(open_own_data, *folders, classes, ignore, reduce_zero_label)
-    if not benchmark or images or masks or classes:
+        source = _once(open_own_data, *folders, classes, ignore, reduce_zero_label)
+        return replace(source, bands=tuple(bands)) if bands else source
+    if not benchmark or images or masks or classes or bands:
         raise InputError('Give either a benchmark, or both images and masks.')
     if ignore or reduce_zero_label:
         raise InputError(f"{benchmark}'s ids are known: leave out ignore and reduce_zero_label.")
@@ -104,12 +108,13 @@ class OpenVocabDataset(BaseSegDataset):
         reduce_zero_label: bool = False,
         class_balance: float = 0.0,
         versions: int | None = None,
+        bands: Sequence[int] = (),
         **kwargs: Any,
     ) -> None:
         if versions is not None:
             kwargs['pipeline'] = [FixedAugmentations(versions, kwargs.get('pipeline', ()))]
         self.source = open_source(
-            benchmark, split, data_root, images, masks, classes, ignore, reduce_zero_label
+            benchmark, split, data_root, images, masks, classes, ignore, reduce_zero_label, bands
         ).require_complete()
         for pair in spread(self.source.pairs, _MASKS_TO_TRY):
             self.source.coding.read(pair.mask)

@@ -48,6 +48,7 @@ class Source:
         max_short_side: Larger photos and their labels are shrunk to this as they are loaded.
         as_stored: Photos are not turned upright, and each label map is resized to its photo.
         from_export: The labels are painted from a tool's export, so a pair's mask is no file.
+        bands: The photos are rasters, of which these bands are shown.
     """
 
     description: str
@@ -60,6 +61,7 @@ class Source:
     max_short_side: int | None = None
     as_stored: bool = False
     from_export: bool = False
+    bands: tuple[int, ...] = ()
 
     def sample_info(self) -> dict:
         """What the pipeline needs to know of a sample, beside its two paths."""
@@ -68,6 +70,7 @@ class Source:
             'label_coding': self.coding,
             'max_short_side': self.max_short_side,
             'as_stored': self.as_stored,
+            'bands': self.bands,
             'seg_fields': [],
         }
 

@@ -4,6 +4,7 @@ import random
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import cv2
@@ -11,14 +12,18 @@ import numpy as np
 from mmcv import imflip
 from mmcv.transforms import BaseTransform
 from mmengine.dataset import Compose
+from mmengine.logging import print_log
 from mmseg.datasets.transforms import LoadAnnotations, PackSegInputs
 from mmseg.registry import TRANSFORMS
 from PIL import Image
 
 from hyro_mmseg._photos import read_image
+from hyro_mmseg._rasters import open_raster
+from hyro_mmseg._rasters.detection import is_raster
 from hyro_mmseg.datasets.source import Pair, Source
 from hyro_mmseg.errors import InputError
 from hyro_mmseg.limits import check_image_size
+from hyro_mmseg.vocabulary import IGNORE_INDEX
 
 
 def _shrink(array: np.ndarray, max_short_side: int | None, interpolation: int) -> np.ndarray:
@@ -30,6 +35,23 @@ def _shrink(array: np.ndarray, max_short_side: int | None, interpolation: int) -
     return cv2.resize(array, size, interpolation=interpolation)
 
 
+@cache
+def _log_once(line: str) -> None:
+    print_log(line, 'current')
+
+
+def _read_photo(results: dict) -> np.ndarray:
+    """Read a sample's RGB pixels. A raster's sample also gets the mask ``has_data``."""
+    path, bands = results['img_path'], results.get('bands', ())
+    if not (bands or is_raster(path)):
+        return read_image(path, upright=not results.get('as_stored'))
+    with open_raster(path, bands) as raster:
+        rgb, results['has_data'] = raster.read()
+        if not raster.is_plain:
+            _log_once(str(raster))
+    return rgb
+
+
 @TRANSFORMS.register_module()
 class LoadImage(BaseTransform):
     """Load ``img_path`` upright, unless ``img`` is there. It names a damaged file."""
@@ -37,8 +59,7 @@ class LoadImage(BaseTransform):
     def transform(self, results: dict) -> dict:
         image = results.get('img')
         if image is None:
-            rgb = read_image(results['img_path'], upright=not results.get('as_stored'))
-            image = np.ascontiguousarray(rgb[..., ::-1])
+            image = np.ascontiguousarray(_read_photo(results)[..., ::-1])
         results['file_shape'] = image.shape[:2]
         image = _shrink(image, results.get('max_short_side'), cv2.INTER_LINEAR)
         results.update(img=image, img_shape=image.shape[:2], ori_shape=image.shape[:2])
@@ -50,7 +71,7 @@ class LoadLabels(BaseTransform):
     """Load ``seg_map_path`` as uint16 class indices, where MMSeg's loader would cut to 8 bits.
 
     A sample without a label map passes through, so a test pipeline also serves for inference.
-    One from a data set of MMSeg's is loaded in MMSeg's way.
+    One from a data set of MMSeg's is loaded in MMSeg's way. A raster's nodata is ignored.
     """
 
     def transform(self, results: dict) -> dict:
@@ -68,6 +89,8 @@ class LoadLabels(BaseTransform):
                 f'{results["seg_map_path"]} is {sizes[0]}, but {results["img_path"]} is '
                 f'{sizes[1]} once turned upright by any EXIF orientation. They must match.'
             )
+        if 'has_data' in results:
+            labels = np.where(results['has_data'], labels, np.uint16(IGNORE_INDEX))
         limit = results.get('max_short_side')
         results['gt_seg_map'] = _shrink(labels, limit, cv2.INTER_NEAREST)
         results['seg_fields'].append('gt_seg_map')
@@ -185,6 +208,7 @@ class PackOpenVocabInputs(PackSegInputs):
             'vocabulary',
             'class_weights',
             'as_stored',
+            'bands',
         )
 
     def transform(self, results: dict) -> dict:

@@ -12,8 +12,10 @@ from hyro_mmseg.datasets.transforms import load_pair
 from hyro_mmseg.errors import InputError, first_few
 from hyro_mmseg.evaluation.metric import OpenVocabIoUMetric
 from hyro_mmseg.progress import progress_bar
+from hyro_mmseg.vocabulary import IGNORE_INDEX
 
 _CLASS_LISTS = ('classes.json', 'classes.txt')
+_NODATA = (255, IGNORE_INDEX)  # in the label map of a raster
 
 
 def score_saved(source: Source, folder: Path, limit: int | None = None) -> tuple[dict, list]:
@@ -31,6 +33,8 @@ def score_saved(source: Source, folder: Path, limit: int | None = None) -> tuple
         if guess.shape != truth.shape:
             sizes = [f'{width} x {height}' for height, width in (guess.shape, truth.shape)]
             raise InputError(f'{path} is {sizes[0]}, but its true labels are {sizes[1]}.')
+        if ((guess == IGNORE_INDEX) & (truth != IGNORE_INDEX)).any():
+            raise InputError(f'{path} has the id 255 or 65535, of no class, at labelled pixels.')
         sample = {
             key: {'data': torch.from_numpy(ids.astype(np.int64))[None]}
             for key, ids in (('pred_sem_seg', guess), ('gt_sem_seg', truth))
@@ -50,10 +54,11 @@ def _coding(source: Source, folder: Path) -> LabelCoding:
     path = next((folder / name for name in _CLASS_LISTS if (folder / name).is_file()), None)
     if path is None:
         advice = 'Number the classes from 0 in order, or name the ids in a classes.txt beside it.'
-        return LabelCoding(numbered(range(len(names))), advice)
+        return LabelCoding(numbered(range(len(names)), _NODATA), advice)
     listed = read_class_list(path)
     if unknown := [name for name in listed.vocabulary.names if name not in names]:
         raise InputError(f'{path} names {first_few(unknown)}, which the data set does not have.')
     ids = listed.ids or range(len(listed.vocabulary))
     indices = map(names.index, listed.vocabulary.names)
-    return LabelCoding(dict(zip(ids, indices, strict=True)), f'Add it to {path}.')
+    meanings = {**numbered((), _NODATA), **dict(zip(ids, indices, strict=True))}
+    return LabelCoding(meanings, f'Add it to {path}.')

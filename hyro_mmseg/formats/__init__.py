@@ -6,6 +6,7 @@ from pathlib import Path
 from hyro_mmseg.errors import InputError, first_few
 from hyro_mmseg.formats import coco, cvat, label_studio, labelme, yolo
 from hyro_mmseg.formats._cropped_cutouts import CroppedCutoutWriter, SoftCutoutWriter
+from hyro_mmseg.formats._maps import GeoJsonWriter, GeoTiffWriter
 from hyro_mmseg.formats._panoptic import PanopticWriter
 from hyro_mmseg.formats.export import Export, read_json
 from hyro_mmseg.formats.pictures import CutoutWriter, PaletteWriter
@@ -23,6 +24,8 @@ WRITERS: dict[str, type[Writer]] = {
     'cutout-cropped': CroppedCutoutWriter,
     'cutout-soft': SoftCutoutWriter,
     'csv': SummaryWriter,
+    'geotiff': GeoTiffWriter,
+    'geojson': GeoJsonWriter,
 }
 _READABLE = 'COCO JSON, or an export of CVAT, Label Studio, labelme, Roboflow or YOLO'
 

@@ -24,7 +24,8 @@ class PaletteWriter(Writer):
     def write_photo(self, prediction: Prediction, stem: str, files: Files) -> None:
         palette = np.array(self.vocabulary.palette, np.uint8)
         if len(palette) > 256:
-            picture = Image.fromarray(palette[prediction.labels])
+            colours = np.pad(palette, ((0, 1), (0, 0)))  # Nodata is black.
+            picture = Image.fromarray(colours.take(prediction.labels, axis=0, mode='clip'))
         else:
             picture = Image.fromarray(prediction.labels.astype(np.uint8))
             picture.putpalette(palette.tobytes())

@@ -66,6 +66,7 @@ def tune(
     model: str | os.PathLike | None = None,
     ignore: Sequence[int | str] = (),
     reduce_zero_label: bool = False,
+    bands: Sequence[int] = (),
     steps: int = STEPS,
     device: str | None = None,
     precision: str | None = None,
@@ -84,6 +85,7 @@ def tune(
         classes=classes,
         ignore=ignore,
         reduce_zero_label=reduce_zero_label,
+        bands=bands,
     )
     path = check_inputs(source, out, steps)
     predictor = Predictor(model, device=device, cfg_options=cfg_options, precision=precision)

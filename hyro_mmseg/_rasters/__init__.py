@@ -1,0 +1,20 @@
+"""Rasters: GeoTIFFs, and other pictures whose bands or levels Pillow would misread."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING
+
+from hyro_mmseg._rasters.detection import File
+from hyro_mmseg.errors import needing_extra
+
+if TYPE_CHECKING:
+    from hyro_mmseg._rasters.reading import Raster
+
+
+def open_raster(file: File, bands: Sequence[int] = ()) -> AbstractContextManager['Raster']:
+    """Open a raster as a picture. ``bands`` are its red, green and blue, or its grey, from 1."""
+    name = getattr(file, 'name', 'The picture') if hasattr(file, 'read') else file
+    with needing_extra('geo', f'{name} is a raster, and reading it'):
+        from hyro_mmseg._rasters.reading import opened
+
+    return opened(file, str(name), bands)

@@ -1,0 +1,129 @@
+"""Taking ``hyro predict``'s rasters in turn."""
+
+import argparse
+import math
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hyro_mmseg._drawing import draw_overlay
+from hyro_mmseg._prediction import OVERLAY_SUFFIX
+from hyro_mmseg._prefetch import attempt
+from hyro_mmseg._rasters import open_raster
+from hyro_mmseg._rasters.detection import is_raster, is_tiff
+from hyro_mmseg.apis import Predictor
+from hyro_mmseg.apis._nodata import only_where
+from hyro_mmseg.apis._raster_windows import label_windows, windows_of
+from hyro_mmseg.apis.output_folder import OutputFolder
+from hyro_mmseg.cli.labelling_inputs import _ends_the_run, _progress, say
+from hyro_mmseg.errors import InputError
+from hyro_mmseg.formats import WRITERS
+from hyro_mmseg.formats._maps import MapWriter, Piece
+from hyro_mmseg.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    from hyro_mmseg._rasters.reading import Raster
+
+_TILE = 512  # for a map that is longer than two of them, unless another is asked for
+_OVERLAY_SIDE = 2048
+_OPTIONS = ('templates', 'threshold', 'refine', 'tile')
+
+
+def rasters_among(photos: dict[Path, Path], args: argparse.Namespace) -> dict[Path, Path]:
+    """The inputs that are read as rasters. With ``--bands`` or a map's format, any TIFF is one."""
+    bands = getattr(args, 'bands', None)  # A caller's own arguments may lack it.
+    any_tiff = bands or _map_formats(args)
+    rasters = {p: name for p, name in photos.items() if (any_tiff and is_tiff(p)) or is_raster(p)}
+    if any_tiff and not rasters:
+        flag = '--bands' if bands else f'--format {_map_formats(args)[0]}'
+        raise InputError(f'{flag} is for GeoTIFFs, and no input is one.')
+    return rasters
+
+
+def label_raster_file(
+    path: Path,
+    name: Path,
+    predictor: Predictor,
+    vocabulary: Vocabulary,
+    out: OutputFolder,
+    args: argparse.Namespace,
+) -> list[str]:
+    """Label and save a raster, and return what went wrong."""
+    outcome = attempt(path, partial(_label, path, name, predictor, vocabulary, out, args))
+    if not isinstance(outcome, InputError):
+        print(outcome)
+        return []
+    if _ends_the_run(outcome):
+        raise outcome
+    say(f'skipped: {outcome}')
+    return [str(outcome)]
+
+
+def _label(
+    path: Path,
+    name: Path,
+    predictor: Predictor,
+    vocabulary: Vocabulary,
+    out: OutputFolder,
+    args: argparse.Namespace,
+) -> str:
+    """Return a line on what was done. Only the maps' formats can be written in windows."""
+    if args.skip_done and out.keep_if_done(path, name):
+        return f'Kept {path} from before, in {out.path}'
+    options: dict[str, Any] = {option: getattr(args, option) for option in _OPTIONS}
+    formats = _map_formats(args)
+    in_windows = formats and set(formats) == set(args.format)
+    with open_raster(path, getattr(args, 'bands', None) or ()) as raster:
+        if not in_windows:
+            raster.check_fits_in_memory()
+        say(str(raster))
+        if formats and max(raster.shape) > 2 * _TILE and predictor.protocol().mode != 'slide':
+            options['tile'] = args.tile or _TILE
+        if not in_windows:
+            pixels, valid = raster.read()
+            result = only_where(predictor.predict(pixels, vocabulary, **options), valid)
+            stem = out.save(replace(result, path=path), path, name)
+            return f'Labelled {path}, as {out.path / stem}{OVERLAY_SUFFIX}'
+
+        windows = windows_of(raster.shape, predictor.protocol(tile=options['tile']))
+        preview = _Preview(raster)
+        with out.saving(path, name) as (stem, files), ExitStack() as stack:
+            maps = []
+            for writer in (WRITERS[kind](out.path, vocabulary) for kind in formats):
+                assert isinstance(writer, MapWriter)
+                draft = stack.enter_context(files.writing(*writer.photo_paths(stem, path)))
+                maps.append(stack.enter_context(writer.open(draft, raster)))
+            pieces = label_windows(raster, windows, predictor, vocabulary, **options)
+            for _ in _progress(windows, len(windows), 'window'):
+                piece = next(pieces)
+                for file in (*maps, preview):
+                    file.add(piece)
+                del piece  # It must not be held while the next one is made.
+            with files.writing(out.path / f'{stem}{OVERLAY_SUFFIX}') as draft:
+                draw_overlay(preview.image, preview.labels, vocabulary, args.opacity).save(draft)
+    return f'Labelled {path}, as {out.path / stem}{OVERLAY_SUFFIX}'
+
+
+def _map_formats(args: argparse.Namespace) -> list[str]:
+    return [kind for kind in dict.fromkeys(args.format) if issubclass(WRITERS[kind], MapWriter)]
+
+
+class _Preview:
+    """Every n-th row and column of a labelled raster."""
+
+    def __init__(self, raster: 'Raster') -> None:
+        self._step = math.ceil(max(raster.shape) / _OVERLAY_SIDE)
+        self.labels = np.zeros([math.ceil(side / self._step) for side in raster.shape], np.int64)
+        self.image = np.zeros((*self.labels.shape, 3), np.uint8)
+
+    def add(self, piece: Piece) -> None:
+        step = self._step
+        taken = np.s_[-piece.top % step :: step, -piece.left % step :: step]
+        top, left = math.ceil(piece.top / step), math.ceil(piece.left / step)
+        height, width = piece.labels[taken].shape
+        place = np.s_[top : top + height, left : left + width]
+        self.image[place], self.labels[place] = piece.image[taken], piece.labels[taken]

@@ -1,0 +1,207 @@
+"""``--format geotiff geojson``."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyproj
+import pytest
+import rasterio
+import shapely
+from PIL import Image
+from rasterio import Affine
+from rasterio.features import rasterize
+from rasterio.warp import transform_geom
+from scipy import ndimage
+
+from hyro_mmseg import InputError, Prediction, Predictor, Vocabulary, save_predictions
+from hyro_mmseg._inference.protocol import Protocol
+from hyro_mmseg._instance import Instance
+from hyro_mmseg._rasters import open_raster
+from hyro_mmseg.apis import _raster_windows
+from hyro_mmseg.apis.photos import photos_in
+from hyro_mmseg.datasets import open_source
+from hyro_mmseg.datasets.transforms import load_pair
+from hyro_mmseg.formats._geojson import writing_geojson
+from tests.helpers import noise_photo
+from tests.rasters.helpers import CLASSES, SCENE, UTM, predict, with_collar, write_raster
+
+MAPS = ('--format', 'geotiff', 'geojson')
+UTM_PIXEL = 1 / 0.9996**2  # in square metres, on the central meridian
+
+
+def features_of(path):
+    features = json.loads(Path(path).read_text('utf-8'))['features']
+    return [(one['properties'], shapely.geometry.shape(one['geometry'])) for one in features]
+
+
+class ByLevel:
+    """Stands in for a predictor: red is the class, and each level of green is an object."""
+
+    def predict(self, pixels, vocabulary, objects=False):
+        result = Prediction(pixels[..., 0].astype(np.int64), None, pixels, vocabulary)
+        if not objects:
+            return result
+        levels = set(np.unique(pixels[..., 1]).tolist()) - {0, 255}
+        found = [Instance.from_mask(pixels[..., 1] == n, 'dog', 1, n / 10) for n in levels]
+        return replace(result, objects=found, things=(1,))
+
+
+def traced(pixels, monkeypatch, window, vocabulary=None, **options):
+    """The GeoJSON features of a raster, when it is labelled by its levels in such windows."""
+    monkeypatch.setattr(_raster_windows, 'WINDOW', window)
+    vocabulary = vocabulary or Vocabulary.of(CLASSES)
+    with (
+        open_raster(write_raster('a.tif', pixels, nodata=255)) as raster,
+        writing_geojson(Path('a.geojson'), raster, vocabulary) as file,
+    ):
+        windows = _raster_windows.windows_of(
+            raster.shape, Protocol('sigmoid', 'slide', crop_size=16)
+        )
+        for piece in _raster_windows.label_windows(
+            raster, windows, ByLevel(), vocabulary, **options
+        ):
+            file.add(piece)
+    return features_of('a.geojson')
+
+
+@pytest.mark.usefixtures('starter')
+@pytest.mark.parametrize('refine', [False, True])
+def test_windows_give_the_labels_of_the_whole_in_its_coordinates(monkeypatch, refine):
+    monkeypatch.setattr(_raster_windows, 'WINDOW', 48)
+    pixels = with_collar(noise_photo(100, 135) * np.uint16(16) + 1)
+    path = write_raster('images/a.tif', pixels, nodata=0)
+    assert predict(path, *MAPS, '--tile', 32, '--refine' if refine else '--no-refine') == 0
+
+    predictor = Predictor()
+    with pytest.warns(UserWarning, match='4095 is white'):
+        whole = predictor(path, CLASSES, tile=32, refine=refine)
+    assert len(_raster_windows.windows_of((100, 135), predictor.protocol(tile=32))) == 6
+    with rasterio.open('out/a.labels.tif') as file:
+        assert (file.crs, file.transform, file.nodata) == (*UTM.values(), 255)
+        assert [file.colormap(1)[i][:3] for i in range(3)] == [
+            *map(tuple, whole.vocabulary.palette)
+        ]
+        labels = file.read(1)
+    assert len(np.unique(labels)) > 2
+    np.testing.assert_array_equal(labels, np.minimum(whole.labels, 255))
+    np.testing.assert_array_equal(Image.open('out/a.overlay.png'), whole.overlay())
+
+    features = features_of('out/a.geojson')
+    assert len(features) == sum(ndimage.label(labels == index)[1] for index in range(3))
+    outlines = [
+        (transform_geom('OGC:CRS84', UTM['crs'], outline), CLASSES.index(properties['name']))
+        for properties, outline in features
+    ]
+    painted = rasterize(outlines, labels.shape, fill=255, transform=UTM['transform'])
+    assert (painted == labels).mean() > 0.93
+
+    source = open_source(images='images', masks='out')  # The map serves as a mask, to tune on.
+    np.testing.assert_array_equal(load_pair(source, source.pairs[0])[1], whole.labels)
+    assert photos_in(Path()) == [path]
+
+
+def test_no_polygon_is_split_at_a_windows_edge(monkeypatch):
+    labels = np.random.default_rng(0).choice(
+        np.uint8([0, 1, 2, 255]), (35, 45), p=[0.6, 0.2, 0.1, 0.1]
+    )
+    pixels = labels.repeat(2, 0).repeat(2, 1)
+    pixels[:40, 45:] = 255  # a window without data
+    whole, in_windows = (traced(pixels, monkeypatch, window) for window in (1000, 24))
+    assert sorted(one.wkt for _, one in whole) == sorted(one.wkt for _, one in in_windows)
+    for index, name in enumerate(CLASSES):
+        areas = [
+            properties['area_m2'] for properties, _ in in_windows if properties['name'] == name
+        ]
+        assert len(areas) == ndimage.label(pixels == index)[1]
+        assert sum(areas) == pytest.approx(UTM_PIXEL * (pixels == index).sum(), 1e-4)
+    for _, outline in in_windows:
+        assert outline.exterior.is_ccw and not any(hole.is_ccw for hole in outline.interiors)
+        assert outline.is_valid
+
+
+def test_objects_stay_whole_and_apart_across_windows(monkeypatch):
+    numbers = np.zeros((70, 90), np.uint8)
+    numbers[20:28, 20:28], numbers[20:28, 28:33] = 1, 2  # touching, and on a corner of windows
+    numbers[40:44, 2:88], numbers[2:38, 60:62] = 3, 4  # longer than a window
+    numbers[45:47, 10:14] = numbers[49:53, 10:14] = 5  # in two parts, with an edge between them
+    pixels = np.dstack([numbers > 0, numbers, numbers]).astype(np.uint8)
+    pixels[40:44, 80:] = 255
+    vocabulary = Vocabulary.of(['background', 'dog'])
+    features = traced(pixels, monkeypatch, 24, vocabulary, objects=True)
+    areas = {one['score']: round(one['area_m2'] / UTM_PIXEL) for one, _ in features}
+    assert areas == {0.1: 64, 0.2: 40, 0.3: 312, 0.4: 72, 0.5: 24}
+    assert len({one['object'] for one, _ in features}) == len(features) == 5
+
+
+@pytest.mark.parametrize(
+    ('crs', 'longitude', 'latitude', 'pixel'),
+    [
+        ('EPSG:4326', 10, 60, 1e-5),
+        ('EPSG:4326', 10, 60, 0.1),
+        ('EPSG:3857', 10, 60, 2),
+        ('EPSG:2263', -74, 40.7, 3),  # in feet
+        ('EPSG:32760', 179.9995, -17, 2),  # across the antimeridian
+    ],
+)
+def test_areas_are_in_square_metres_on_the_ground(crs, longitude, latitude, pixel):
+    x, y = pyproj.Transformer.from_crs(4326, crs, always_xy=True).transform(longitude, latitude)
+    place = dict(crs=crs, transform=Affine(pixel, 0, x, 0, -pixel, y))
+    labels = np.tri(64, 96, 10, np.int64)
+    names = Vocabulary.of(['background', 'say "é"'])
+    result = Prediction(labels, None, SCENE, names, write_raster('a.tif', SCENE, place))
+    save_predictions(result, 'out', ['geojson'])
+
+    equal_area = f'+proj=laea +lon_0={longitude} +lat_0={latitude} +ellps=WGS84'
+    rows, columns = np.indices((65, 97))
+    project = pyproj.Transformer.from_crs(crs, equal_area, always_xy=True).transform
+    grid = np.dstack(project(x + pixel * columns, y - pixel * rows))
+    cells = shapely.polygons(
+        np.stack([grid[:-1, :-1], grid[1:, :-1], grid[1:, 1:], grid[:-1, 1:]], 2)
+    )
+    ((properties, outline),) = features_of('out/a.geojson')
+    area = pytest.approx(shapely.area(cells)[labels == 1].sum(), 1e-4)
+    assert properties == {'name': 'say "é"', 'area_m2': area}
+    assert outline.distance(shapely.Point(longitude, latitude)) < 1e-7
+    assert shapely.get_num_coordinates(outline) < 15  # The stairs are straightened.
+    parts = shapely.bounds(shapely.get_parts(outline))
+    assert len(parts) == (2 if longitude > 179 else 1) and np.abs(parts).max() <= 180
+
+
+@pytest.mark.usefixtures('starter')
+def test_a_rerun_keeps_or_replaces_the_right_files(capsys, recwarn):
+    def run(*flags):
+        assert predict(path, '--skip-done', *flags) == 0
+        names = {file.name for file in Path('out').glob('a.*')} - {'a.overlay.png'}
+        assert Path('out/a.overlay.png').exists()
+        return capsys.readouterr().out.split()[0], names
+
+    path, maps = write_raster('a.tif', SCENE), {'a.labels.tif', 'a.geojson'}
+    assert run(*MAPS) == ('Labelled', maps)
+    assert run(*MAPS) == ('Kept', maps)
+    assert run(*MAPS, '--bands', 3, 2, 1) == ('Labelled', maps)
+    assert run() == ('Labelled', {'a.labels.png'})
+    assert run() == ('Kept', {'a.labels.png'})
+    assert run(*MAPS, 'csv') == ('Kept', {'a.labels.png', *maps})
+    assert run('--tile', 128) == ('Labelled', {'a.labels.png'})
+    assert run(*MAPS) == ('Labelled', maps)
+    assert run(*MAPS) == ('Kept', maps)
+
+
+@pytest.mark.usefixtures('starter')
+def test_inputs_that_cannot_be_mapped_say_why(capsys):
+    Image.fromarray(SCENE).save('photo.jpg')
+    assert predict('photo.jpg', *MAPS) == predict('photo.jpg', '--bands', 1) == 1
+    assert capsys.readouterr().err.count('is for GeoTIFFs, and no input is one') == 2
+
+    inputs = write_raster('nowhere.tif', SCENE, {}), write_raster('a.tif', SCENE), 'photo.jpg'
+    with pytest.warns(UserWarning, match=r'photo\.jpg is no GeoTIFF'):
+        assert predict(*inputs, '--format', 'geojson') == 1
+    assert 'nowhere.tif does not say where on Earth it lies' in capsys.readouterr().err
+    assert [path.name for path in Path('out').glob('*.geojson')] == ['a.geojson']
+
+    size = dict(width=20_000, height=20_000, count=1, dtype='uint16', sparse_ok=True, tiled=True)
+    rasterio.open('large.tif', 'w', 'GTiff', **size, **UTM).close()
+    with pytest.raises(InputError, match=r'20,000 x 20,000 pixels.* --format geotiff'):
+        Predictor()('large.tif', CLASSES)
