@@ -25,6 +25,14 @@ def test_the_wheel_lists_every_package():
     assert {'.'.join(folder.parts) for folder in folders} | {'hyro_mmseg.configs'} == set(listed)
 
 
+def test_the_wheel_holds_the_pages_files():
+    setup = configparser.ConfigParser()
+    setup.read(ROOT / 'setup.cfg')
+    folder, patterns = ROOT / 'hyro_mmseg' / 'web', setup['options.package_data']['hyro_mmseg.web']
+    listed = {path for pattern in patterns.split(', ') for path in folder.glob(pattern)}
+    assert listed == {p for p in folder.rglob('*.*') if p.suffix not in ('.py', '.pyc')}
+
+
 def test_a_shipped_config_is_found_by_name_from_any_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in ('hyro_demo_shapes', 'hyro_demo_shapes.py'):

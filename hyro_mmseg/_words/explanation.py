@@ -45,12 +45,10 @@ class AbsentClasses:
 
 def explain(vocabulary: Vocabulary) -> str:
     """List each class with how it was read, and under it all its prompts."""
-    expanded = isinstance(vocabulary, ExpandedVocabulary)
-    senses = vocabulary.senses if expanded else [None] * len(vocabulary)
     lines = []
-    for index, (name, sense) in enumerate(zip(vocabulary.names, senses, strict=True)):
+    for index, (name, how) in enumerate(zip(vocabulary.names, readings(vocabulary), strict=True)):
         prompts = vocabulary.prompts_of(index)
-        reading = '' if index == vocabulary.background else f'{_reading(sense)}; '
+        reading = '' if index == vocabulary.background else f'{how}; '
         lines.append(f'{name} ({reading}{len(prompts)} prompt{"s" * (len(prompts) > 1)})')
         lines += textwrap.wrap(
             ', '.join(prompts),
@@ -60,6 +58,12 @@ def explain(vocabulary: Vocabulary) -> str:
             break_on_hyphens=False,
         )
     return '\n'.join(lines)
+
+
+def readings(vocabulary: Vocabulary) -> list[str]:
+    """Say how each class was read, as in ``translated as dog``."""
+    expanded = isinstance(vocabulary, ExpandedVocabulary)
+    return list(map(_reading, vocabulary.senses if expanded else [None] * len(vocabulary)))
 
 
 def _reading(sense: Sense | None) -> str:

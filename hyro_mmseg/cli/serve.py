@@ -15,6 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         '--host', default='127.0.0.1', help='by default this machine alone; 0.0.0.0 lets others in'
     )
     parser.add_argument('--port', type=int, help='by default the first free one from 7860')
+    config_options.add_sam(parser)
     config_options.add_literal(parser)
     config_options.add_model_arguments(parser)
 

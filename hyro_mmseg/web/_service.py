@@ -58,13 +58,13 @@ class SegmentationService:
         background = settings.background or bool(settings.threshold)
         with self._lock:
             vocabulary = self._predictor.vocabulary(names, background)
-            result = self._predictor.predict(
+            return self._predictor.predict(
                 self._encode(photo),
                 vocabulary,
                 threshold=settings.threshold or None,
                 refine=settings.refine,
+                objects=settings.objects,
             )
-            return self._predictor.find_objects(result) if settings.objects else result
 
     def select(
         self,

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 from skimage.segmentation import find_boundaries
 
+from hyro_mmseg._words.explanation import readings
 from hyro_mmseg.formats.writer import hex_colours
 from hyro_mmseg.web._photo import SHOWN_SIZE, Draft
 from hyro_mmseg.web._regions import Canvas
@@ -59,6 +60,7 @@ def render_page(workspace: Workspace, messages: list[Message]) -> str:
         draft=draft,
         settings=draft.settings if draft else workspace.settings,
         legend=_legend(canvas, draft) if canvas and draft else [],
+        readings=readings(draft.vocabulary) if draft else [],
         overlay=_overlay_url(canvas) if canvas else None,
         words_differ=len(word_lists) > 1,
         example_words=EXAMPLES,
