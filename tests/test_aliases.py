@@ -8,7 +8,7 @@ import torch
 from torch.testing import assert_close
 
 import hyro_mmseg
-from hyro_mmseg._aliases.table import MODULES, NAMES
+from hyro_mmseg._aliases.table import METHODS, MODULES, NAMES
 
 
 @pytest.mark.parametrize(('old', 'new'), NAMES.items())
@@ -26,6 +26,12 @@ def test_a_moved_module_has_its_names_under_its_old_path(old, new):
     for name, value in vars(import_module(f'hyro_mmseg.{new}')).items():
         if not name.startswith('_') and f'{old}.{name}' not in NAMES:
             assert getattr(old_module, name) is value
+
+
+@pytest.mark.parametrize('path', METHODS)
+def test_a_moved_method_is_still_on_its_class(path):
+    name = path.rpartition('.')[2]
+    assert resolve_name(f'hyro_mmseg.{path}') is resolve_name(f'hyro_mmseg._aliases.methods.{name}')
 
 
 def test_a_pickle_that_names_an_old_path_opens():

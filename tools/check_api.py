@@ -4,7 +4,7 @@ import sys
 
 import griffe
 
-from hyro_mmseg._aliases.table import MODULES, NAMES
+from hyro_mmseg._aliases.table import METHODS, MODULES, NAMES
 
 _RELEASED = ('7165da2', '6d6df54')
 _NOW_AN_ALIAS = griffe.BreakageKind.OBJECT_CHANGED_KIND
@@ -24,6 +24,8 @@ _ACCEPTED = {
 def _load_with_old_paths() -> griffe.Object | griffe.Alias:
     """Load today's package, and add the aliases that it makes at run time."""
     package = griffe.load('hyro_mmseg', search_paths=['.'])
+    for path in METHODS:
+        package.set_member(path, package[f'_aliases.methods.{path.rpartition(".")[2]}'])
     names = {}
     for old, new in MODULES.items():
         package.set_member(old, griffe.Module(old.rpartition('.')[2]))

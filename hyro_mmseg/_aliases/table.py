@@ -48,3 +48,11 @@ NAMES = {
     'models.segmentors.precision.PRECISIONS': '_inference.protocol.PRECISIONS',
     'models.segmentors.tiles.blend_tiles': '_aliases.inference.blend_tiles',
 }
+
+# Methods that only users still call. Each is a function of that name in ``methods.py``.
+METHODS = (
+    '_inference.encoding.EncodedPhoto.labelled',
+    '_inference.protocol.Protocol.decide',
+    'models.segmentors.open_vocab_segmentor.OpenVocabSegmentor.label',
+    'models.segmentors.open_vocab_segmentor.OpenVocabSegmentor.score_maps',
+)

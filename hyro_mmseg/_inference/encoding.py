@@ -9,13 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hyro_mmseg._inference.labelling import to_prediction
-from hyro_mmseg._inference.maps import LabelMap
 from hyro_mmseg._inference.preparing import ImagePreparer
 from hyro_mmseg._inference.protocol import Protocol
 from hyro_mmseg._inference.tiles import Tile
-from hyro_mmseg._prediction import Prediction
-from hyro_mmseg.vocabulary import Vocabulary
 
 
 class Features(NamedTuple):
@@ -43,11 +39,6 @@ class EncodedPhoto:
     @property
     def tensor(self) -> Tensor:
         return to_tensor(self.pixels)
-
-    def labelled(
-        self, result: LabelMap, vocabulary: Vocabulary, threshold: float | None = None
-    ) -> Prediction:
-        return to_prediction(result, self.pixels, vocabulary, self.path, threshold)
 
 
 def encode_tiles(

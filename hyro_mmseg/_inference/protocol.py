@@ -9,10 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hyro_mmseg._cost_volume import DROPPED_LOGIT
-from hyro_mmseg._inference.prompts import PromptScores, label_by_best_prompt
+from hyro_mmseg._inference.prompts import PromptScores
 from hyro_mmseg._inference.tiles import Tile, tiles_of
 from hyro_mmseg.errors import InputError
-from hyro_mmseg.vocabulary import Vocabulary
 
 PRECISIONS = ('float32', 'bfloat16', 'float16')
 _VALUES_AT_ONCE = 2**22  # on a CPU, to stay in its cache
@@ -176,22 +175,6 @@ class Protocol:
         """:meth:`score_maps` as one tensor ``(prompts, h, w)``, with no step that skips any."""
         logits = _resize(logits.float(), self.view_size)
         return self._fuse(logits.sigmoid() if self.activation == 'sigmoid' else logits.softmax(1))
-
-    def decide(
-        self,
-        logits: Tensor,
-        vocabulary: Vocabulary,
-        size: tuple[int, int],
-        asked: Sequence[int] | None = None,
-    ) -> tuple[Tensor, Tensor | None]:
-        """Labels ``(H, W)``, and scores ``(K, H, W)`` if kept, from logits ``(V, prompts, h, w)``.
-
-        ``asked`` says which of the vocabulary's prompts those are; by default all.
-        """
-        classes = vocabulary.class_of_prompt
-        prompts = self.score_maps(logits, classes if asked is None else [classes[i] for i in asked])
-        result, _ = label_by_best_prompt(prompts, vocabulary, size, self.keep_scores)
-        return result.labels, result.scores
 
     def _scores(self, logits: Tensor) -> Iterator[tuple[list[int], Tensor]]:
         """A few prompts at a time and their fused scores, the strongest prompts first."""

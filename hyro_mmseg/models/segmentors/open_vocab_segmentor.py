@@ -1,6 +1,6 @@
 """The segmentor: where backbone, necks and head meet."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -11,11 +11,8 @@ from mmseg.models.segmentors import BaseSegmentor
 from mmseg.registry import MODELS
 from mmseg.structures import SegDataSample
 from torch import Tensor, nn
-from torch.nn.utils import parametrize
 
 from hyro_mmseg._inference.encoding import Features
-from hyro_mmseg._inference.pipeline import score_prompts
-from hyro_mmseg._inference.prompts import PromptScores, label_by_best_prompt
 from hyro_mmseg._inference.protocol import Protocol
 from hyro_mmseg._words.expansion import ExpandedVocabulary
 from hyro_mmseg._words.hosts import find_hosts
@@ -24,17 +21,17 @@ from hyro_mmseg._words.resolving import with_model_prompts
 from hyro_mmseg._words.shipped import embed_words
 from hyro_mmseg.errors import InputError
 from hyro_mmseg.models.segmentors._likeliest import decode_likeliest
+from hyro_mmseg.models.segmentors._training import batch_losses, is_trained
 from hyro_mmseg.models.segmentors.caches import FeatureCache, OutputCache, fingerprint
 from hyro_mmseg.models.segmentors.objective import Objective
 from hyro_mmseg.models.segmentors.precision import run_in, store_in
-from hyro_mmseg.models.segmentors.samples import label_sample, put_result
+from hyro_mmseg.models.segmentors.samples import label_sample, vocabulary_of
 from hyro_mmseg.models.segmentors.settings import (
     build_head,
     checked_templates,
     known_settings,
     preprocessor_config,
 )
-from hyro_mmseg.models.segmentors.targets import Target
 from hyro_mmseg.models.segmentors.tuned import TunedClasses
 from hyro_mmseg.models.segmentors.zero_shot import ZeroShotBlend
 from hyro_mmseg.models.weights import check_and_complete
@@ -137,7 +134,7 @@ class OpenVocabSegmentor(BaseSegmentor):
         self._feature_cache = (
             FeatureCache(encoders, backbone, gigabytes, folder) if gigabytes else None
         )
-        if gigabytes and self._tunes_backbone:
+        if gigabytes and is_trained(self.backbone):
             raise InputError(
                 'train_cfg.feature_cache_gb needs a backbone without trained adapters.'
             )
@@ -197,7 +194,7 @@ class OpenVocabSegmentor(BaseSegmentor):
         ]
 
     def train(self, mode: bool = True) -> 'OpenVocabSegmentor':
-        if self._tunes_backbone:
+        if is_trained(self.backbone):
             self._text_cache.clear()  # Weight averaging swaps weights where the cache cannot see.
         return super().train(mode)
 
@@ -205,7 +202,7 @@ class OpenVocabSegmentor(BaseSegmentor):
         """Encode normalised RGB images ``(B, 3, H, W)``, and return the levels after the neck."""
         features = self._run_backbone(inputs)
         levels = features if self.neck is None else self.neck(features)
-        if self.zero_shot is not None:  # So that label() can blend.
+        if self.zero_shot is not None:  # The released method label() blends with it.
             levels = _Levels(levels)
             levels.dense = features[-1]
         return levels
@@ -269,16 +266,6 @@ class OpenVocabSegmentor(BaseSegmentor):
             logits = tuned(logits, features.levels, question.names)
         return logits
 
-    def score_maps(
-        self,
-        features: Features,
-        vocabulary: Vocabulary,
-        protocol: Protocol,
-        template: str | Sequence[str] | None = None,
-    ) -> Iterable[PromptScores]:
-        """Decode one image's features into a coarse map of scores for each prompt."""
-        return score_prompts(self, features, embed(self, vocabulary, template), protocol)
-
     def freeze_for_testing(self) -> None:
         """Fold in any adapters, and store the image encoders in the protocol's precision."""
         if hasattr(self.backbone, 'merge_adapters'):
@@ -294,22 +281,7 @@ class OpenVocabSegmentor(BaseSegmentor):
     def loss(self, inputs: Tensor, data_samples: Sequence[SegDataSample]) -> dict[str, Tensor]:
         if self.zero_shot is not None:
             self.zero_shot.embed_words(self.embed_prompts)
-        features = self.extract_feat(inputs)
-        vocabularies, targets = zip(*map(self._training_target, data_samples), strict=True)
-        with parametrize.cached():
-            texts = {v: self.extract_text(v) for v in dict.fromkeys(vocabularies)}
-        images = zip(*(level.split(1) for level in features), strict=True)
-        losses: dict[str, list[Tensor]] = {}
-        for levels, sample, vocabulary, whole in zip(
-            images, data_samples, vocabularies, targets, strict=True
-        ):
-            heads = self.decode_head, self.auxiliary_head
-            own = self.objective.losses(
-                *heads, levels, texts[vocabulary], whole, sample.get('seed')
-            )
-            for name, loss in own.items():
-                losses.setdefault(name, []).append(loss)
-        return {name: torch.stack(values).mean() for name, values in losses.items()}
+        return batch_losses(self, self.extract_feat(inputs), data_samples)
 
     @torch.no_grad()
     def predict(
@@ -321,25 +293,9 @@ class OpenVocabSegmentor(BaseSegmentor):
         """
         samples = data_samples or [SegDataSample() for _ in inputs]
         for image, sample in zip(inputs, samples, strict=True):
-            query = embed(self, self._vocabulary_of(sample), sample.get('template'))
+            query = embed(self, vocabulary_of(self, sample), sample.get('template'))
             label_sample(self, image, sample, query)
         return list(samples)
-
-    @torch.no_grad()
-    def label(self, features: Features | Sequence[Tensor], sample: SegDataSample) -> SegDataSample:
-        """Label a sample from what :meth:`encode` or :meth:`extract_feat` gave for its views.
-
-        It has no image, so it neither tiles nor refines.
-        """
-        if not isinstance(features, Features):
-            if self.zero_shot is not None and self.neck and not isinstance(features, _Levels):
-                raise InputError('This model blends, so label() needs what encode() returns.')
-            features = Features(features, getattr(features, 'dense', features[-1]))
-        vocabulary, protocol = self._vocabulary_of(sample), sample.get('protocol', self.protocol)
-        maps = self.score_maps(features, vocabulary, protocol, sample.get('template'))
-        size = tuple(sample.ori_shape)
-        result, _ = label_by_best_prompt(maps, vocabulary, size, protocol.keep_scores)
-        return put_result(sample, result, vocabulary)
 
     def test_step(self, data: dict) -> list[SegDataSample]:
         """Take a batch image by image, since MMSeg's preprocessor wants them all of one size."""
@@ -354,7 +310,7 @@ class OpenVocabSegmentor(BaseSegmentor):
     def _forward(
         self, inputs: Tensor, data_samples: Sequence[SegDataSample] | None = None
     ) -> Tensor:
-        vocabularies = {self._vocabulary_of(sample) for sample in data_samples or ()}
+        vocabularies = {vocabulary_of(self, sample) for sample in data_samples or ()}
         if len(vocabularies) > 1:
             raise InputError("mode='tensor' returns one tensor, so a batch needs one vocabulary.")
         return self.encode_decode(inputs, *vocabularies)
@@ -364,10 +320,6 @@ class OpenVocabSegmentor(BaseSegmentor):
         check_and_complete(state_dict, prefix, self.state_dict(), base, source, self.optional_keys)
         super()._load_from_state_dict(state_dict, prefix, *args)
 
-    @property
-    def _tunes_backbone(self) -> bool:
-        return any(parameter.requires_grad for parameter in self.backbone.parameters())
-
     def _run_backbone(self, images: Tensor) -> tuple[Tensor, ...]:
         """The backbone's levels, from a cache if there is one, and in testing in its precision."""
         if self.training:
@@ -375,21 +327,3 @@ class OpenVocabSegmentor(BaseSegmentor):
             return self.backbone(images) if cached is None else cached(images)
         run = partial(run_in, self.protocol.precision, self.backbone, images)
         return run() if self.test_cache is None else self.test_cache.get(fingerprint(images), run)
-
-    def _vocabulary_of(self, sample: SegDataSample) -> Vocabulary:
-        return with_model_prompts(self, Vocabulary.of(sample.get('vocabulary', self.vocabulary)))
-
-    def _training_target(self, sample: SegDataSample) -> tuple[Vocabulary, Target]:
-        """The vocabulary to embed for a training sample, and its target over that vocabulary."""
-        vocabulary = self._vocabulary_of(sample)
-        of_dataset = None if 'vocabulary' in sample else self.dataset_ignore_index
-        target = Target.of(
-            sample, vocabulary, self.ignore_index if of_dataset is None else of_dataset
-        )
-        absent = self.objective.absent_classes
-        needs_every_prompt = self.objective.top_prompts or self.auxiliary_head is not None
-        if absent and self._tunes_backbone and not needs_every_prompt:
-            # No cache serves an encoder that is trained, so embed only what the head will see.
-            target = target.sample_classes(absent, sample.get('seed'))
-            return vocabulary.subset(target.kept.nonzero()[:, 0].tolist()), target.as_whole()
-        return vocabulary, target

@@ -14,10 +14,16 @@ from hyro_mmseg._inference.pipeline import label_features, score_prompts
 from hyro_mmseg._inference.preparing import ImagePreparer
 from hyro_mmseg._inference.prompts import label_by_best_prompt
 from hyro_mmseg._words.query import Query
+from hyro_mmseg._words.resolving import with_model_prompts
 from hyro_mmseg.datasets import LoadImage
 from hyro_mmseg.vocabulary import Vocabulary
 
 _FLIPPED_AXES = {'horizontal': (-1,), 'vertical': (-2,), 'diagonal': (-2, -1)}
+
+
+def vocabulary_of(model: Any, sample: SegDataSample) -> Vocabulary:
+    """Give a sample's own classes, or else the model's, with the model's prompts for them."""
+    return with_model_prompts(model, Vocabulary.of(sample.get('vocabulary', model.vocabulary)))
 
 
 def label_sample(model: Any, image: Tensor, sample: SegDataSample, query: Query) -> None:
