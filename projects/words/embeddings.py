@@ -8,6 +8,7 @@ from safetensors.torch import save
 from hyro_mmseg import Predictor
 from hyro_mmseg._words.concepts import concept_tree
 from hyro_mmseg._words.shipped import encode_words
+from hyro_mmseg.models.segmentors.settings import checked_templates
 
 
 @torch.inference_mode()
@@ -16,7 +17,8 @@ def embed_shipped_words(predictor: Predictor) -> bytes:
     model = predictor.model
     assert model.zero_shot is not None
     words = list(dict.fromkeys([*model.zero_shot.prompts, *concept_tree().natures]))
-    made_by = {'encoder': model.backbone.text_digest(), 'templates': model.template, 'words': words}
+    templates = list(checked_templates(model.template))
+    made_by = {'encoder': model.backbone.text_digest(), 'templates': templates, 'words': words}
     # In float32, so that a prompt gives the same result whether it is shipped or encoded.
-    embeddings = encode_words(model.backbone, words, model.template)
+    embeddings = encode_words(model.backbone, words, templates)
     return save({'embeddings': embeddings}, {key: json.dumps(x) for key, x in made_by.items()})

@@ -154,7 +154,8 @@ def test_a_name_is_spelled_as_words(name, words):
 def test_any_model_asks_for_a_name_as_words_and_keeps_its_spelling(tiny_default):
     vocabulary = Predictor(tiny_default).vocabulary(['parked_car', 'StreetLight', 'a_b|c_d'])
     assert vocabulary.names == ('parked_car', 'StreetLight', 'a_b')
-    assert vocabulary.prompts == ('parked car', 'street light', 'a_b', 'c_d')
+    prompts = [vocabulary.prompts_of(index) for index in range(3)]
+    assert prompts == [['parked car'], ['street light'], ['a_b', 'c_d']]
 
 
 def test_words_that_single_out_some_of_a_kind_get_a_warning(predictor):
