@@ -1,9 +1,11 @@
-"""Stand-ins for SAM 2."""
+"""Stand-ins for SAM 2, and for the model whose labels it splits."""
 
 import cv2
 import numpy as np
 import torch
 
+from hyro_mmseg import Predictor
+from hyro_mmseg._inference.maps import LabelMap
 from hyro_mmseg._objects.sam import Masks, Role, SamFeatures
 
 
@@ -70,3 +72,14 @@ class ColourSam:
             if role in (Role.INSIDE, Role.OUTSIDE):
                 mask[patches == patches[y, x]] = role == Role.INSIDE
         return mask
+
+
+def label_by_colour(monkeypatch):
+    """Replace the model and SAM: a vivid pixel gets the first class, and any other the second."""
+
+    def label_features(model, features, photo, query, protocol):
+        is_dull = photo.amax(0) - photo.amin(0) < 150
+        return LabelMap(is_dull.long(), torch.full(is_dull.shape, 0.95), None)
+
+    monkeypatch.setattr('hyro_mmseg.apis.predictor.label_features', label_features)
+    monkeypatch.setattr(Predictor, 'sam', ColourSam())

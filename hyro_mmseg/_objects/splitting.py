@@ -16,6 +16,7 @@ from hyro_mmseg._objects.ranking import Chosen, choose_objects
 from hyro_mmseg._objects.sam import Sam, SamFeatures
 from hyro_mmseg._objects.views import NO_THING, View, connected_parts, to_grid, views_of
 from hyro_mmseg._prediction import Prediction
+from hyro_mmseg.vocabulary import IGNORE_INDEX
 
 MAX_OBJECTS = 100
 """In a photo, or in each tile's worth of one."""
@@ -44,7 +45,7 @@ def find_objects(
     if confidence is None:
         confidence = np.broadcast_to(np.float32(1), (height, width))
 
-    labels, taken = result.labels.copy(), np.zeros((height, width), bool)
+    labels, taken = result.labels.copy(), result.labels == IGNORE_INDEX  # No object gets nodata.
     objects: list[Instance] = []
     for view in views_of(largest[:limit], confidence, unit):
         features = sam.encode(result.image[view.window], view.input_size)
@@ -107,9 +108,9 @@ def _clear_fringe(
 ) -> None:
     """In a window's ``labels``, give what spilt around the objects to the nearest stuff."""
     coarse = to_grid(labels, view.labels.shape)
-    if (is_thing := np.isin(coarse, things)).all():
+    if (no_stuff := np.isin(coarse, [*things, IGNORE_INDEX])).all():
         return
-    _, nearest = ndimage.distance_transform_edt(is_thing, return_indices=True)
+    _, nearest = ndimage.distance_transform_edt(no_stuff, return_indices=True)
     stuff = to_grid(coarse[tuple(nearest)].astype(np.uint16), labels.shape)
     for label in np.unique(chosen.labels):
         covered = (chosen.logits[chosen.labels == label] > 0).any(0)

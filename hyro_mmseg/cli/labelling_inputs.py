@@ -95,6 +95,7 @@ def label_video_file(
         args.threshold,
         args.refine,
         getattr(args, 'tile', None),
+        getattr(args, 'objects', False),
     )
     absent = AbsentClasses(vocabulary)
     skip_done = getattr(args, 'skip_done', False)  # A caller's own arguments may lack these two.
@@ -107,7 +108,7 @@ def label_video_file(
             return []
         resumes = skip_done or not (getattr(args, 'overwrite', False) or output.was_finished())
         done = output.frames_done() if resumes else 0
-        items = _progress(resumed(frames, done, labeller, args.every), count, 'frame')
+        items = _progress(resumed(frames, done, labeller, args.every, output), count, 'frame')
         write_video(map(absent.see, items), output, video, args.opacity)
     except InputError as error:
         if _ends_the_run(error):

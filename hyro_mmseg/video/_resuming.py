@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from itertools import chain, islice
 
+from hyro_mmseg._output.frames import VideoOutput
+from hyro_mmseg.video._tracking import Tracker
 from hyro_mmseg.video.frames import Frame
 from hyro_mmseg.video.labelling import FrameLabeller, FramePrediction
 
@@ -10,14 +12,18 @@ _RUN_UP = 20  # Frames that are labelled again, so that the next are smoothed as
 
 
 def resumed(
-    frames: Iterator[Frame], done: int, labeller: FrameLabeller, every: int
+    frames: Iterator[Frame], done: int, labeller: FrameLabeller, every: int, output: VideoOutput
 ) -> Iterator[Frame | FramePrediction]:
     """Give the first ``done`` frames as they are, and a result for each of the others."""
     start = max(0, done - _RUN_UP) // every * every  # The model sees the frames that it would have.
-    yield from islice(frames, start)
-    run_up = []
-    for frame in islice(frames, done - start):
-        run_up.append(frame)
+    run_up, tracker = [], Tracker()
+    for number, frame in enumerate(islice(frames, done)):
+        if number >= start:
+            run_up.append(frame)
+        if labeller.objects:  # The saved objects' ids go on. One that was painted in has none.
+            saved = output.read(frame.pixels, number).objects or ()
+            tracker.step(frame.pixels, [one for one in saved if one.track_id], frame.time)
         yield frame
     if (following := next(frames, None)) is not None:
-        yield from islice(labeller.label(chain(run_up, [following], frames)), len(run_up), None)
+        rest = chain(run_up, [following], frames)
+        yield from labeller.label(rest, run_up=len(run_up), tracker=tracker)

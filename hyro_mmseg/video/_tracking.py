@@ -7,7 +7,7 @@ by itself for a while, and so finds it again on the other side.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -15,20 +15,18 @@ from scipy.ndimage import gaussian_filter
 from scipy.optimize import linear_sum_assignment
 
 from hyro_mmseg._instance import Instance
-from hyro_mmseg._prediction import Prediction
 from hyro_mmseg.video.motion import Link, Motion
 
 MEMORY = 1.5
 """Seconds for which a hidden object keeps its id."""
 
+_SHORTEST_FRAME = 0.001  # in seconds. A file may give two frames the same time.
 _LEAST_SIMILARITY = 0.15
 _SLACK = 0.01  # An object may stray by half its size, and by this share of the frame's longer side.
 _COLOUR_BINS = 6  # for each of red, green and blue
 # The share of the way to a new sighting that a track's size, colours and velocity move.
 _LEARNING_RATE, _LEARNING_RATE_IF_OBSCURED = 0.4, 0.04
 _WHOLE = 0.85  # An object with less than this share of its expected box may be partly hidden.
-
-_Result = TypeVar('_Result', bound=Prediction)
 
 
 class Look(NamedTuple):
@@ -65,10 +63,6 @@ class Tracker:
         self._last_id = 0
         self._time = 0.0
 
-    def follow(self, frame: _Result, time: float) -> _Result:
-        """Take the next frame's result, and return it with a ``track_id`` for each object."""
-        return replace(frame, objects=self.step(frame.image, frame.objects or (), time))
-
     def step(self, image: np.ndarray, objects: Sequence[Instance], time: float) -> list[Instance]:
         """Take the next RGB frame with its objects, and return those with their ``track_id``.
 
@@ -76,7 +70,8 @@ class Tracker:
         """
         expected = []
         if link := self._motion.step(image):  # A cut ends every track.
-            expected = _move_on(self._tracks, _flow_of(link), image.shape, time - self._time)
+            seconds = max(time - self._time, _SHORTEST_FRAME)
+            expected = _move_on(self._tracks, _flow_of(link), image.shape, seconds)
         looks = [_look_of(one, image) for one in objects]
         ids = _matching_ids(expected, objects, looks, _SLACK * max(image.shape))
         tracks = {track.id: track for track in expected}

@@ -9,11 +9,13 @@ import torch
 from hyro_mmseg._inference.labelling import check_threshold, label_pixels, to_prediction
 from hyro_mmseg._inference.maps import ScoreMaps, drop_losing_classes, shrink_to_fit
 from hyro_mmseg._inference.pipeline import label_features
+from hyro_mmseg._objects.things import Objects, things_of
 from hyro_mmseg._prediction import Prediction
 from hyro_mmseg._words.classes import Classes
 from hyro_mmseg._words.query import embed
 from hyro_mmseg.apis.predictor import Predictor
 from hyro_mmseg.errors import InputError
+from hyro_mmseg.video._tracking import Tracker
 from hyro_mmseg.video.frames import FPS, Frame, Video, open_frames
 from hyro_mmseg.video.motion import Motion
 from hyro_mmseg.video.smoothing import LEAST_SCORE, Step, smoothed
@@ -44,6 +46,7 @@ def label_video(
     threshold: float | None = None,
     refine: bool | None = None,
     tile: int | None = None,
+    objects: Objects = False,
 ) -> Iterator[FramePrediction]:
     """Label each frame in turn. A damaged file raises ``InputError`` after its last good frame.
 
@@ -53,12 +56,13 @@ def label_video(
         smoothing: The weight that scores keep from one frame to its neighbour. With 0, each
             frame that the model sees stands alone; otherwise results come up to 20 frames late.
         fps: Of frames that bring no times.
+        objects: Split every frame into objects. Each keeps its ``track_id`` from frame to frame.
 
     The other arguments are those of :class:`Predictor`'s call.
     """
     vocabulary = predictor.vocabulary(classes, background or threshold is not None, templates)
     labeller = FrameLabeller(
-        predictor, vocabulary, every, smoothing, templates, threshold, refine, tile
+        predictor, vocabulary, every, smoothing, templates, threshold, refine, tile, objects
     )
     return labeller.label(open_frames(video, fps).frames)
 
@@ -76,20 +80,40 @@ class FrameLabeller:
         threshold: float | None = None,
         refine: bool | None = None,
         tile: int | None = None,
+        objects: Objects = False,
     ) -> None:
         if not isinstance(every, int) or every < 1:
             raise InputError(f'every is a count of frames from 1, not {every!r}.')
         if not 0 <= smoothing < 1:
             raise InputError(f'smoothing is at least 0 and below 1, not {smoothing}.')
         check_threshold(threshold, vocabulary)
+        things_of(vocabulary, objects)  # A bad name is refused before any frame.
+        self.objects = objects
         self._protocol = predictor.protocol(scores=True, refine=refine, tile=tile)
         with torch.no_grad():
             self._query = embed(predictor.model, vocabulary, templates)
         self._predictor, self._every, self._smoothing = predictor, every, smoothing
         self._threshold, self._tile = threshold, tile
 
-    def label(self, frames: Iterable[Frame]) -> Iterator[FramePrediction]:
-        """Label the frames in turn. Without smoothing, or alone, a frame is labelled as a photo."""
+    def label(
+        self, frames: Iterable[Frame], *, run_up: int = 0, tracker: Tracker | None = None
+    ) -> Iterator[FramePrediction]:
+        """Label the frames in turn. Without smoothing, or alone, a frame is labelled as a photo.
+
+        Args:
+            run_up: This many frames at the start only serve to smooth the rest, and get no result.
+            tracker: One that has followed the objects up to the first result.
+        """
+        tracker = tracker or Tracker()
+        for result in islice(self._label_maps(frames), run_up, None):
+            if self.objects:
+                split = self._predictor.find_objects(result, self.objects, self._tile)
+                followed = tracker.step(result.image, split.objects or (), result.time)
+                yield replace(result, labels=split.labels, objects=followed, things=split.things)
+            else:
+                yield result
+
+    def _label_maps(self, frames: Iterable[Frame]) -> Iterator[FramePrediction]:
         frames = iter(frames)
         first = list(islice(frames, 1))
         try:

@@ -7,32 +7,31 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from hyro_mmseg import IGNORE_INDEX, Prediction, Predictor, Vocabulary
+from hyro_mmseg import IGNORE_INDEX, Prediction, Vocabulary
 from hyro_mmseg._instance import Instance
 from hyro_mmseg.cli import main
 from hyro_mmseg.datasets._instances import CROWD
 from hyro_mmseg.evaluation._objects import ObjectScores
-from tests.helpers import noise_photo
-from tests.sams import ColourSam
+from tests.sams import label_by_colour
 
 
 def test_objects_are_exported_kept_by_a_rerun_and_score_100_against_themselves(
     tmp_path, tiny_starter, monkeypatch, capsys
 ):
-    monkeypatch.setattr(Predictor, 'sam', ColourSam())
+    label_by_colour(monkeypatch)
     photos, out = tmp_path / 'photos', tmp_path / 'out'
     photos.mkdir()
-    Image.fromarray(noise_photo(10, 15).repeat(6, 0).repeat(6, 1)).save(photos / 'a.png')
-    command = f'predict {photos} --model {tiny_starter} --classes cat dog --out {out} --skip-done'
-    expected = Predictor(tiny_starter)(photos / 'a.png', ['cat', 'dog'], objects=True).objects
-    assert len(expected) > 2
+    pixels = np.zeros((60, 90, 3), np.uint8)
+    pixels[10:50, 10:40, 0] = pixels[15:55, 40:65, 2] = pixels[5:25, 70:85, 1] = 250
+    Image.fromarray(pixels).save(photos / 'a.png')
+    command = f'predict {photos} --model {tiny_starter} --classes cat sky --out {out} --skip-done'
 
     assert main(command.split()) == 0
     assert main([*command.split(), '--objects']) == 0
     assert main([*command.split(), '--objects', '--format', 'coco']) == 0
     assert capsys.readouterr().out.count('kept 1 from before') == 1
     annotations = json.loads((out / 'annotations.json').read_text())['annotations']
-    assert [one['area'] for one in annotations] == [one.area for one in expected]
+    assert [one['area'] for one in annotations] == [1200, 1000, 300, 2900]
 
     data = f'--images {photos} --masks {out}/annotations.json --ignore background'
     assert main(f'test {tiny_starter} --objects {data} --work-dir {tmp_path}'.split()) == 0

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from hyro_mmseg import InputError, Prediction, Vocabulary
+from hyro_mmseg import IGNORE_INDEX, InputError, Prediction, Vocabulary
 from hyro_mmseg._objects import splitting
 
 CLASSES = Vocabulary.of(['sheep', 'dog', 'grass', 'sky'])
@@ -37,6 +37,14 @@ def test_touching_things_are_split_and_get_their_true_edges(predictor):
     truth = meadow(boxes).labels
     assert (result.labels != truth).sum() < (before.labels != truth).sum() / 5
     assert before.objects is None and (before.labels == meadow(boxes, spill=4).labels).all()
+
+
+def test_nodata_is_in_no_object_and_does_not_grow(predictor):
+    before = meadow([(40, 70, 120, 180)], spill=4)
+    before.labels[:, 100:] = IGNORE_INDEX
+    result = predictor.find_objects(before)
+    assert np.abs(np.subtract([one.box for one in result.objects], (40, 70, 100, 180))).max() <= 1
+    np.testing.assert_array_equal(result.labels == IGNORE_INDEX, before.labels == IGNORE_INDEX)
 
 
 def test_the_user_says_which_classes_are_split(predictor):

@@ -1,3 +1,4 @@
+import csv
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -5,11 +6,15 @@ import cv2
 import numpy as np
 import pytest
 
-from hyro_mmseg import Vocabulary
+from hyro_mmseg import InputError, Predictor, Vocabulary, label_video
 from hyro_mmseg._drawing import draw_overlay
 from hyro_mmseg._instance import Instance
+from hyro_mmseg.cli import main
 from hyro_mmseg.video._tracking import Tracker
 from tests.helpers import noise_photo
+from tests.output.test_command import ctrl_c_at_frame
+from tests.sams import label_by_colour
+from tests.video.test_video import write
 
 HEIGHT, WIDTH, FPS = 64, 160, 25
 RED, BLUE = (220, 40, 40), (40, 40, 220)
@@ -131,3 +136,39 @@ def test_saved_ids_are_kept_and_continued():
     image, (first,) = frames[0]
     frames[0] = image, [replace(first, track_id=7)]
     assert ids_by_name(frames) == {'0': {7}, '1': {8}}
+
+
+def test_frames_may_share_a_time():
+    tracker = Tracker()
+    frames = film([Shape(80, 1)], 3)
+    assert [tracker.step(*frame, 0)[0].track_id for frame in frames] == [1, 1, 1]
+
+
+def test_label_video_follows_objects_and_checks_their_names_at_once(tiny_starter, monkeypatch):
+    label_by_colour(monkeypatch)
+    predictor, clip = Predictor(tiny_starter), [image for image, _ in film([Shape(20, 4)], 2)]
+    results = label_video(predictor, clip, ['ball', 'sky'], smoothing=0, objects=True)
+    assert [[one.track_id for one in result.objects] for result in results] == [[1], [1]]
+    with pytest.raises(InputError, match="'cat' cannot be split"):
+        label_video(predictor, clip, ['ball', 'sky'], objects=['cat'])
+
+
+def test_ids_last_through_a_crossing_and_a_resumed_run_into_the_exports(
+    tiny_starter, monkeypatch, tmp_path, capsys
+):
+    label_by_colour(monkeypatch)
+    shapes = [Shape(20, 6), Shape(140, -6, BLUE, square=True)]
+    write(tmp_path / 'clip.mkv', [image for image, _ in film(shapes, 18)], None, 'ffv1', 'bgr0')
+    command = (
+        f'predict {tmp_path}/clip.mkv --model {tiny_starter} --classes ball sky --objects '
+        f'--smoothing 0 --format csv --out {tmp_path}/out'
+    )
+    with ctrl_c_at_frame(11):  # One shape has just been hidden by the other.
+        assert main(command.split()) == 130
+    assert main(command.split()) == 0
+    assert 'keeping 11 frames' in capsys.readouterr().out
+
+    rows = list(csv.DictReader((tmp_path / 'out/objects.csv').read_text('utf-8-sig').splitlines()))
+    assert {row['number'] for row in rows} == {'1', '2'}
+    ends = [row for row in rows if row['photo'] in ('clip/000000.jpg', 'clip/000017.jpg')]
+    assert [row['number'] for row in ends] == ['1', '2', '2', '1']  # from left to right
