@@ -20,6 +20,14 @@ def without_nodata(result: Prediction, photo: object) -> Prediction:
         return only_where(result, raster.read()[1])
 
 
+def with_nodata_of(before: Prediction, after: Prediction) -> Prediction:
+    """Undo what a step, such as finding objects, has done to the outline of the nodata."""
+    if (valid := before.labels != IGNORE_INDEX).all():
+        return after
+    labels = np.where(after.labels == IGNORE_INDEX, before.labels, after.labels)
+    return only_where(replace(after, labels=labels), valid)
+
+
 def only_where(result: Prediction, valid: np.ndarray) -> Prediction:
     """Outside of bool ``(H, W)``, give ``IGNORE_INDEX``, no score and no object."""
     if valid.all():

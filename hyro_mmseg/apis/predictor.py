@@ -33,7 +33,7 @@ from hyro_mmseg._words.phrases import not_understood
 from hyro_mmseg._words.query import Query, Templates, embed
 from hyro_mmseg._words.resolving import resolve, resolve_literally
 from hyro_mmseg.apis._batches import read_and_encode
-from hyro_mmseg.apis._nodata import without_nodata
+from hyro_mmseg.apis._nodata import with_nodata_of, without_nodata
 from hyro_mmseg.apis.loading import open_model
 from hyro_mmseg.apis.photos import photos_in
 from hyro_mmseg.errors import InputError, as_config_error
@@ -248,7 +248,8 @@ class Predictor:
         self, result: Prediction, objects: Objects = True, tile: int | None = None
     ) -> Prediction:
         """Add objects to a finished result, as ``objects`` and ``tile`` do for a photo."""
-        return find_objects(result, things_of(result.vocabulary, objects), self.sam, tile)
+        found = find_objects(result, things_of(result.vocabulary, objects), self.sam, tile)
+        return with_nodata_of(result, found)
 
     def select(
         self,

@@ -2,22 +2,24 @@
 
 import argparse
 import math
+from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from PIL import Image
+from scipy import ndimage
 
 from hyro_mmseg._drawing import draw_overlay
+from hyro_mmseg._instance import Instance
 from hyro_mmseg._prediction import OVERLAY_SUFFIX
 from hyro_mmseg._prefetch import attempt
 from hyro_mmseg._rasters import open_raster
 from hyro_mmseg._rasters.detection import is_raster, is_tiff
 from hyro_mmseg.apis import Predictor
-from hyro_mmseg.apis._nodata import only_where
-from hyro_mmseg.apis._raster_windows import label_windows, windows_of
+from hyro_mmseg.apis._raster_windows import label_part, label_windows, windows_of
 from hyro_mmseg.apis.output_folder import OutputFolder
 from hyro_mmseg.cli.labelling_inputs import _ends_the_run, _progress, say
 from hyro_mmseg.errors import InputError
@@ -29,7 +31,7 @@ if TYPE_CHECKING:
     from hyro_mmseg._rasters.reading import Raster
 
 _TILE = 512  # for a map that is longer than two of them, unless another is asked for
-_OVERLAY_SIDE = 2048
+_OVERLAY_SIDE = 2560
 _OPTIONS = ('templates', 'threshold', 'refine', 'tile')
 
 
@@ -75,6 +77,7 @@ def _label(
     if args.skip_done and out.keep_if_done(path, name):
         return f'Kept {path} from before, in {out.path}'
     options: dict[str, Any] = {option: getattr(args, option) for option in _OPTIONS}
+    options['objects'] = getattr(args, 'objects', False)
     formats = _map_formats(args)
     in_windows = formats and set(formats) == set(args.format)
     with open_raster(path, getattr(args, 'bands', None) or ()) as raster:
@@ -83,29 +86,40 @@ def _label(
         say(str(raster))
         if formats and max(raster.shape) > 2 * _TILE and predictor.protocol().mode != 'slide':
             options['tile'] = args.tile or _TILE
-        if not in_windows:
-            pixels, valid = raster.read()
-            result = only_where(predictor.predict(pixels, vocabulary, **options), valid)
-            stem = out.save(replace(result, path=path), path, name)
-            return f'Labelled {path}, as {out.path / stem}{OVERLAY_SUFFIX}'
-
-        windows = windows_of(raster.shape, predictor.protocol(tile=options['tile']))
-        preview = _Preview(raster)
-        with out.saving(path, name) as (stem, files), ExitStack() as stack:
-            maps = []
-            for writer in (WRITERS[kind](out.path, vocabulary) for kind in formats):
-                assert isinstance(writer, MapWriter)
-                draft = stack.enter_context(files.writing(*writer.photo_paths(stem, path)))
-                maps.append(stack.enter_context(writer.open(draft, raster)))
+        if in_windows:
+            windows = windows_of(raster.shape, predictor.protocol(tile=options['tile']))
             pieces = label_windows(raster, windows, predictor, vocabulary, **options)
-            for _ in _progress(windows, len(windows), 'window'):
-                piece = next(pieces)
-                for file in (*maps, preview):
-                    file.add(piece)
-                del piece  # It must not be held while the next one is made.
-            with files.writing(out.path / f'{stem}{OVERLAY_SUFFIX}') as draft:
-                draw_overlay(preview.image, preview.labels, vocabulary, args.opacity).save(draft)
+            stem = _save_pieces(pieces, len(windows), raster, name, vocabulary, out, args)
+        else:
+            stem = out.save(label_part(raster, None, predictor, vocabulary, **options), path, name)
     return f'Labelled {path}, as {out.path / stem}{OVERLAY_SUFFIX}'
+
+
+def _save_pieces(
+    pieces: Iterator[Piece],
+    count: int,
+    raster: 'Raster',
+    name: Path,
+    vocabulary: Vocabulary,
+    out: OutputFolder,
+    args: argparse.Namespace,
+) -> str:
+    """Write the maps and a reduced overlay, and return their stem."""
+    path, preview = Path(raster.name), _Preview(raster.shape)
+    with out.saving(path, name) as (stem, files), ExitStack() as stack:
+        maps = []
+        for writer in (WRITERS[kind](out.path, vocabulary) for kind in _map_formats(args)):
+            assert isinstance(writer, MapWriter)
+            draft = stack.enter_context(files.writing(*writer.photo_paths(stem, path)))
+            maps.append(stack.enter_context(writer.open(draft, raster)))
+        for _ in _progress(range(count), count, 'window'):
+            piece = next(pieces)
+            for file in (*maps, preview):
+                file.add(piece)
+            del piece  # It must not be held while the next one is made.
+        with files.writing(out.path / f'{stem}{OVERLAY_SUFFIX}') as draft:
+            preview.overlay(vocabulary, args.opacity).save(draft)
+    return stem
 
 
 def _map_formats(args: argparse.Namespace) -> list[str]:
@@ -115,10 +129,11 @@ def _map_formats(args: argparse.Namespace) -> list[str]:
 class _Preview:
     """Every n-th row and column of a labelled raster."""
 
-    def __init__(self, raster: 'Raster') -> None:
-        self._step = math.ceil(max(raster.shape) / _OVERLAY_SIDE)
-        self.labels = np.zeros([math.ceil(side / self._step) for side in raster.shape], np.int64)
-        self.image = np.zeros((*self.labels.shape, 3), np.uint8)
+    def __init__(self, shape: tuple[int, int]) -> None:
+        self._step = math.ceil(max(shape) / _OVERLAY_SIDE)
+        height, width = (math.ceil(side / self._step) for side in shape)
+        self._image = np.zeros((height, width, 3), np.uint8)
+        self._labels, self._numbers = np.zeros((2, height, width), np.int32)
 
     def add(self, piece: Piece) -> None:
         step = self._step
@@ -126,4 +141,19 @@ class _Preview:
         top, left = math.ceil(piece.top / step), math.ceil(piece.left / step)
         height, width = piece.labels[taken].shape
         place = np.s_[top : top + height, left : left + width]
-        self.image[place], self.labels[place] = piece.image[taken], piece.labels[taken]
+        self._image[place], self._labels[place] = piece.image[taken], piece.labels[taken]
+        self._numbers[place] = piece.numbers[taken]
+
+    def overlay(self, vocabulary: Vocabulary, opacity: float) -> Image.Image:
+        """Objects are drawn only at full size, since a reduced picture would lose small ones."""
+        objects = list(self._objects(vocabulary)) if self._step == 1 else []
+        return draw_overlay(self._image, self._labels, vocabulary, opacity, objects=objects)
+
+    def _objects(self, vocabulary: Vocabulary) -> Iterator[Instance]:
+        for number, window in enumerate(ndimage.find_objects(self._numbers), 1):
+            if window:
+                crop, (rows, columns) = self._numbers[window] == number, window
+                label = int(self._labels[window][crop][0])
+                box = columns.start, rows.start, columns.stop, rows.stop
+                shape = self._labels.shape
+                yield Instance(vocabulary.names[label], label, 1.0, box, crop, shape, number)

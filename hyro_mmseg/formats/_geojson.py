@@ -21,7 +21,7 @@ from hyro_mmseg.vocabulary import Vocabulary
 
 _TOLERANCE = 0.75  # in pixels: just enough to straighten a diagonal's stairs
 # The longest straight edge, in pixels. A line that is straight in the raster bends on the globe.
-_EDGE_DRAWN, _EDGE_MEASURED = 512, 8
+_EDGE_DRAWN, _EDGE_MEASURED = 512, 4
 _DECIMALS = 8  # of a degree, which is a millimetre
 _ELLIPSOID = pyproj.Geod(ellps='WGS84')
 

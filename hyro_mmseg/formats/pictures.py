@@ -23,9 +23,10 @@ class PaletteWriter(Writer):
 
     def write_photo(self, prediction: Prediction, stem: str, files: Files) -> None:
         palette = np.array(self.vocabulary.palette, np.uint8)
+        if prediction.labels.max() >= len(palette):  # Nodata is black, and has the index 255.
+            palette = np.pad(palette, ((0, max(1, 256 - len(palette))), (0, 0)))
         if len(palette) > 256:
-            colours = np.pad(palette, ((0, 1), (0, 0)))  # Nodata is black.
-            picture = Image.fromarray(colours.take(prediction.labels, axis=0, mode='clip'))
+            picture = Image.fromarray(palette.take(prediction.labels, axis=0, mode='clip'))
         else:
             picture = Image.fromarray(prediction.labels.astype(np.uint8))
             picture.putpalette(palette.tobytes())

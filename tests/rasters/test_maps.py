@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from itertools import chain, repeat
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import pyproj
 import pytest
 import rasterio
 import shapely
+import skimage.measure
 from PIL import Image
 from rasterio import Affine
 from rasterio.features import rasterize
@@ -26,6 +28,7 @@ from hyro_mmseg.datasets.transforms import load_pair
 from hyro_mmseg.formats._geojson import writing_geojson
 from tests.helpers import noise_photo
 from tests.rasters.helpers import CLASSES, SCENE, UTM, predict, with_collar, write_raster
+from tests.sams import ColourSam
 
 MAPS = ('--format', 'geotiff', 'geojson')
 UTM_PIXEL = 1 / 0.9996**2  # in square metres, on the central meridian
@@ -39,16 +42,33 @@ def features_of(path):
 class ByLevel:
     """Stands in for a predictor: red is the class, and each level of green is an object."""
 
-    def predict(self, pixels, vocabulary, objects=False):
-        result = Prediction(pixels[..., 0].astype(np.int64), None, pixels, vocabulary)
-        if not objects:
-            return result
-        levels = set(np.unique(pixels[..., 1]).tolist()) - {0, 255}
-        found = [Instance.from_mask(pixels[..., 1] == n, 'dog', 1, n / 10) for n in levels]
+    def protocol(self, tile=None):
+        return Protocol('sigmoid', 'slide', crop_size=16)
+
+    def predict(self, pixels, vocabulary):
+        return Prediction(pixels[..., 0].astype(np.int64), None, pixels, vocabulary)
+
+    def find_objects(self, result, objects, tile):
+        green = self.levels(result.image)
+        levels = set(np.unique(green).tolist()) - {0, 255}
+        found = [Instance.from_mask(green == n, 'dog', 1, n / 100) for n in levels]
         return replace(result, objects=found, things=(1,))
 
+    def levels(self, image):
+        return image[..., 1]
 
-def traced(pixels, monkeypatch, window, vocabulary=None, **options):
+
+class Fickle(ByLevel):
+    """After the first window, it takes the objects from blue, and so disagrees with itself."""
+
+    def __init__(self):
+        self.bands = chain([1], repeat(2))
+
+    def levels(self, image):
+        return image[..., next(self.bands)]
+
+
+def traced(pixels, monkeypatch, window, vocabulary=None, kind=ByLevel, **options):
     """The GeoJSON features of a raster, when it is labelled by its levels in such windows."""
     monkeypatch.setattr(_raster_windows, 'WINDOW', window)
     vocabulary = vocabulary or Vocabulary.of(CLASSES)
@@ -56,12 +76,8 @@ def traced(pixels, monkeypatch, window, vocabulary=None, **options):
         open_raster(write_raster('a.tif', pixels, nodata=255)) as raster,
         writing_geojson(Path('a.geojson'), raster, vocabulary) as file,
     ):
-        windows = _raster_windows.windows_of(
-            raster.shape, Protocol('sigmoid', 'slide', crop_size=16)
-        )
-        for piece in _raster_windows.label_windows(
-            raster, windows, ByLevel(), vocabulary, **options
-        ):
+        windows = _raster_windows.windows_of(raster.shape, kind().protocol())
+        for piece in _raster_windows.label_windows(raster, windows, kind(), vocabulary, **options):
             file.add(piece)
     return features_of('a.geojson')
 
@@ -131,8 +147,62 @@ def test_objects_stay_whole_and_apart_across_windows(monkeypatch):
     vocabulary = Vocabulary.of(['background', 'dog'])
     features = traced(pixels, monkeypatch, 24, vocabulary, objects=True)
     areas = {one['score']: round(one['area_m2'] / UTM_PIXEL) for one, _ in features}
-    assert areas == {0.1: 64, 0.2: 40, 0.3: 312, 0.4: 72, 0.5: 24}
+    assert areas == {0.01: 64, 0.02: 40, 0.03: 312, 0.04: 72, 0.05: 24}
     assert len({one['object'] for one, _ in features}) == len(features) == 5
+
+
+def areas_of_objects(green, blue, monkeypatch, kind):
+    pixels = np.dstack([(green | blue) > 0, green, blue]).astype(np.uint8)
+    vocabulary = Vocabulary.of(['background', 'dog'])
+    features = traced(pixels, monkeypatch, 24, vocabulary, kind, objects=True)
+    return sorted(round(one['area_m2'] / UTM_PIXEL) for one, _ in features)
+
+
+@pytest.mark.parametrize('seed', range(3))
+def test_a_crowd_of_objects_of_any_shape_is_found_once(monkeypatch, seed):
+    random, numbers = np.random.default_rng(seed), np.zeros((100, 110), np.uint8)
+    rows, columns = np.indices(numbers.shape)
+    for number in range(1, 60):  # slanted ellipses, which cover each other
+        y, x, slant = random.uniform((0, 0, -1.5), (100, 110, 1.5))
+        height, width = random.uniform(3, 12, 2)
+        across = (columns - x - slant * (rows - y)) / width
+        numbers[np.hypot((rows - y) / height, across) < 1] = number
+    numbers = skimage.measure.label(numbers, connectivity=1)
+    areas = np.bincount(numbers.ravel())
+    assert numbers.max() < 255
+    assert areas_of_objects(numbers, numbers, monkeypatch, ByLevel) == sorted(areas[1:])
+
+
+def test_windows_that_disagree_neither_split_nor_double_an_object(monkeypatch):
+    first, later = np.zeros((2, 22, 60), np.uint8)  # The windows meet at column 24.
+    first[0:4, 18:27], later[0:2, 18:27], later[2:4, 18:27] = 1, 1, 2  # one, and then two
+    first[5:9, 20:26], later[5:10, 20:27] = 3, 3  # a larger outline
+    first[11:13, 21:27] = 4  # missed later
+    first[14:17, 22:25], first[14:17, 25:28], later[14:17, 22:28] = 5, 6, 5  # two, and then one
+    later[19:21, 24:28] = 7  # missed at first
+    assert areas_of_objects(first, later, monkeypatch, Fickle) == [8, 9, 9, 12, 24, 36]
+
+
+@pytest.mark.usefixtures('starter')
+@pytest.mark.parametrize('formats', [['geojson'], ['geojson', 'csv']])
+def test_the_command_maps_objects_and_keeps_them_off_nodata(monkeypatch, formats):
+    def by_level(self, pixels, vocabulary, **options):
+        labels = (pixels[..., 0] > 100).astype(np.int64)  # Nodata is white, and so a dog.
+        return Prediction(labels, None, pixels, vocabulary)
+
+    monkeypatch.setattr(_raster_windows, 'WINDOW', 96)
+    monkeypatch.setattr(Predictor, 'predict', by_level)
+    monkeypatch.setattr(Predictor, 'sam', ColourSam())
+    pixels = np.full((90, 200, 3), 30, np.uint8)
+    pixels[10:40, 20:50] = 255  # as white as the nodata beside it
+    pixels[45:75, 60:105], pixels[45:75, 105:130] = (200, 40, 40), (200, 200, 40)  # on an edge
+    path = write_raster('a.tif', with_collar(pixels), nodata=0)
+    assert predict(path, '--objects', 'dog', '--tile', 64, '--format', 'geotiff', *formats) == 0
+    dogs = [one for one, _ in features_of('out/a.geojson') if one['name'] == 'dog']
+    assert sorted(one['object'] for one in dogs) == [1, 2, 3]
+    assert sorted(one['area_m2'] for one in dogs) == pytest.approx([750, 900, 1350], 0.05)
+    with rasterio.open('out/a.labels.tif') as file:
+        np.testing.assert_array_equal(file.read_masks(1) > 0, with_collar(pixels)[..., 0] > 0)
 
 
 @pytest.mark.parametrize(
@@ -175,7 +245,7 @@ def test_a_rerun_keeps_or_replaces_the_right_files(capsys, recwarn):
         assert predict(path, '--skip-done', *flags) == 0
         names = {file.name for file in Path('out').glob('a.*')} - {'a.overlay.png'}
         assert Path('out/a.overlay.png').exists()
-        return capsys.readouterr().out.split()[0], names
+        return capsys.readouterr().out.splitlines()[-1].split()[0], names
 
     path, maps = write_raster('a.tif', SCENE), {'a.labels.tif', 'a.geojson'}
     assert run(*MAPS) == ('Labelled', maps)

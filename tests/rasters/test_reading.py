@@ -69,6 +69,8 @@ def test_each_case_gives_the_scene_and_says_how(name, has_coordinates):
     if not has_coordinates:
         with open_raster(path) as raster:
             layout = {'interleave': raster.dataset.profile['interleave']}
+            if raster.dataset.colorinterp[0].name == 'gray':
+                layout['photometric'] = 'minisblack'
             path = write_raster('a.tif', raster.dataset.read().transpose(1, 2, 0), {}, **layout)
     with pytest.warns(UserWarning, match=re.escape(LINES[name])):
         np.testing.assert_allclose(read_image(path), right_picture(name), atol=1)
