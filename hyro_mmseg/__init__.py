@@ -22,7 +22,7 @@ from hyro_mmseg.models import (
     SigLIPBackbone,
 )
 from hyro_mmseg.tuning import tune
-from hyro_mmseg.video import label_video
+from hyro_mmseg.video import label_live, label_video
 from hyro_mmseg.vocabulary import IGNORE_INDEX, Vocabulary
 
 __all__ = [
@@ -46,6 +46,7 @@ __all__ = [
     'datasets',
     'engine',
     'evaluation',
+    'label_live',
     'label_video',
     'models',
     'save_predictions',

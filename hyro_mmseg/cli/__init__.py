@@ -11,6 +11,7 @@ from importlib.metadata import version
 
 from hyro_mmseg import compat
 from hyro_mmseg.cli import (
+    _live,
     analyze,
     benchmark,
     check_data,
@@ -28,6 +29,7 @@ from hyro_mmseg.models.segmentors.precision import tf32
 
 _COMMANDS = {
     'predict': predict,
+    'live': _live,
     'tune': tune,
     'serve': serve,
     'train': train,

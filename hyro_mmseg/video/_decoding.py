@@ -58,7 +58,7 @@ def decode(stream: Any, path: Path) -> Iterator[tuple[np.ndarray, float, float]]
         stated = _stated_length(stream)
         aspect = stream.sample_aspect_ratio or Fraction(1)
         try:
-            for frame, time, duration in _timed(_frames(stream), stream, usual):
+            for frame, time, duration in with_times(_frames(stream), stream, usual):
                 if not count:
                     skipped = _seconds_before(frame, stream)
                     _warn_of_first_frame(frame, skipped, path)
@@ -118,7 +118,9 @@ def _frames(stream: Any) -> Iterator[Any]:
             yield from frames
 
 
-def _timed(frames: Iterable[Any], stream: Any, usual: float) -> Iterator[tuple[Any, float, float]]:
+def with_times(
+    frames: Iterable[Any], stream: Any, usual: float
+) -> Iterator[tuple[Any, float, float]]:
     """Give each frame with its time and duration in seconds. Times start at 0 and only rise.
 
     A frame follows straight on from the one before if its own time is missing or goes back, as

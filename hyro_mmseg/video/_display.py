@@ -15,7 +15,7 @@ from hyro_mmseg.video._hdr import HLG, PQ, tone_map
 _KNOWN_MATRICES = (0, 1, 2, 4, 5, 6, 7, 9)
 
 
-def displayed_pixels(frame: Any, aspect: Fraction, path: Path) -> np.ndarray:
+def displayed_pixels(frame: Any, aspect: Fraction, path: Path | str) -> np.ndarray:
     """Return RGB uint8 ``(H, W, 3)``: upright, in the standard range, and with square pixels.
 
     Args:

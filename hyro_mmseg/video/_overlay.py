@@ -33,7 +33,7 @@ def write_video(
         options = {'movflags': 'faststart'}
         container = stack.enter_context(av.open(str(draft.absolute()), 'w', 'mp4', options))
         source = video if video.is_file() and is_video(video) else None
-        overlays = stack.enter_context(closing(_OverlayStream(container, opacity, source)))
+        overlays = stack.enter_context(closing(OverlayStream(container, opacity, source)))
         try:
             for item in items:
                 if isinstance(item, Frame):
@@ -55,10 +55,16 @@ def write_video(
         raise stopped
 
 
-class _OverlayStream:
-    """H.264 in 4:2:0, with each frame at its own time. That needs even sides, so it is padded."""
+class OverlayStream:
+    """H.264 in 4:2:0, with each frame at its own time. That needs even sides, so it is padded.
 
-    def __init__(self, container: Any, opacity: float, source: Path | None) -> None:
+    It gets the sound of ``source``. ``tuning`` has further options for the encoder.
+    """
+
+    def __init__(
+        self, container: Any, opacity: float, source: Path | None, tuning: dict | None = None
+    ) -> None:
+        self._tuning = tuning or {}
         self._container, self._opacity, self._source = container, opacity, source
         self._stream: Any = None
         self._sound: Sound | None = None
@@ -104,7 +110,7 @@ class _OverlayStream:
         rate = Fraction(1 / duration).limit_denominator(1001)
         # Without B-frames, frames are stored in their own order and keep uneven times.
         options = {'crf': '20', 'preset': 'veryfast', 'bf': '0', 'colorspace': 'smpte170m'}
-        self._stream = stream = self._container.add_stream('libx264', rate, options)
+        self._stream = stream = self._container.add_stream('libx264', rate, options | self._tuning)
         stream.width, stream.height = width + width % 2, height + height % 2
         stream.pix_fmt = 'yuv420p'
         stream.time_base = stream.codec_context.time_base = _TICK

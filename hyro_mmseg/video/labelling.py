@@ -125,7 +125,7 @@ class FrameLabeller:
         if not second or (self._every == 1 and not self._smoothing):
             yield from map(self._label_alone, frames)
         else:
-            for frame, scores in smoothed(self._steps(frames), self._smoothing):
+            for frame, scores in smoothed(self._steps(frames, Motion()), self._smoothing):
                 yield self._label_from(frame, scores)
 
     def _label_alone(self, frame: Frame) -> FramePrediction:
@@ -144,8 +144,8 @@ class FrameLabeller:
         still = to_prediction(result, frame.pixels, vocabulary, frame.path, self._threshold)
         return _at_its_time(still, frame)
 
-    def _steps(self, frames: Iterable[Frame]) -> Iterator[Step]:
-        motion, age, size = Motion(), 0, None  # age: frames since the model last ran
+    def _steps(self, frames: Iterable[Frame], motion: Motion) -> Iterator[Step]:
+        age, size = 0, None  # age: frames since the model last ran
         for frame in frames:
             link = motion.step(frame.pixels)
             if frame.pixels.shape != size:

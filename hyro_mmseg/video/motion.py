@@ -22,9 +22,13 @@ class Link(NamedTuple):
 
 
 class Motion:
-    """Follows a video's frames in turn."""
+    """Follows a video's frames in turn.
 
-    def __init__(self) -> None:
+    With ``one_way``, the way back is taken as the reverse of the way there, which halves the time.
+    """
+
+    def __init__(self, one_way: bool = False) -> None:
+        self._one_way = one_way
         self._flow: Any = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
         self._last: np.ndarray | None = None
 
@@ -41,14 +45,13 @@ class Motion:
         if _likeness(now, aligned) < _CUT:
             return None
         size = np.array([width, height], np.float32)
-        both = earlier, self._places(last, now)
+        both = earlier, 2 * _own_places(now) - earlier if self._one_way else self._places(last, now)
         return Link(*(torch.from_numpy(2 * (places + 0.5) / size - 1) for places in both))
 
     def _places(self, frame: np.ndarray, other: np.ndarray) -> np.ndarray:
         """The ``(x, y)`` in ``other`` of each pixel of ``frame``."""
         greys = (cv2.cvtColor(one, cv2.COLOR_RGB2GRAY) for one in (frame, other))
-        own = np.indices(frame.shape[:2], np.float32)[::-1].transpose(1, 2, 0)
-        return np.ascontiguousarray(own + self._flow.calc(*greys, None))
+        return np.ascontiguousarray(_own_places(frame) + self._flow.calc(*greys, None))
 
 
 def carry(maps: Tensor, grid: Tensor) -> Tensor:
@@ -56,6 +59,11 @@ def carry(maps: Tensor, grid: Tensor) -> Tensor:
     grid = F.interpolate(grid.permute(2, 0, 1)[None].to(maps), maps.shape[1:], mode='bilinear')
     grid = grid.movedim(1, -1)
     return F.grid_sample(maps[None], grid, padding_mode='border', align_corners=False)[0]
+
+
+def _own_places(frame: np.ndarray) -> np.ndarray:
+    """The ``(x, y)`` of each pixel."""
+    return np.indices(frame.shape[:2], np.float32)[::-1].transpose(1, 2, 0)
 
 
 def _likeness(first: np.ndarray, second: np.ndarray) -> float:

@@ -78,6 +78,15 @@ def smoothed(steps: Iterable[Step], decay: float) -> Iterator[tuple[Frame, Score
     yield from _looking_ahead(held, decay)
 
 
+def smoothed_so_far(steps: Iterable[Step], decay: float) -> Iterator[tuple[Frame, ScoreMaps]]:
+    """Do as :func:`smoothed` does with the earlier frames alone, and so hold no frame back."""
+    so_far = None
+    for frame, link, scores in steps:
+        before = so_far and link and so_far.carried(link.forward, decay)
+        so_far = _joined(scores and _Mean.of(scores), before)
+        yield frame, ScoreMaps(so_far.squares.classes, so_far.squares.maps.sqrt())
+
+
 def _looking_ahead(
     held: list[_Held], decay: float, count: int | None = None
 ) -> list[tuple[Frame, ScoreMaps]]:

@@ -1,0 +1,114 @@
+"""Label a camera or a stream as it plays, dropping frames to keep up."""
+
+import argparse
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, redirect_stdout, suppress
+from pathlib import Path
+
+from hyro_mmseg._drawing import OPACITY
+from hyro_mmseg._photos import local_path
+from hyro_mmseg.cli import config_options
+from hyro_mmseg.cli.labelling_inputs import say
+from hyro_mmseg.cli.predict import add_class_arguments, checked_classes
+from hyro_mmseg.errors import InputError, needing_extra
+from hyro_mmseg.limits import check_share
+from hyro_mmseg.progress import progress_bar
+from hyro_mmseg.video._overlay import OverlayStream
+from hyro_mmseg.video.labelling import FramePrediction
+from hyro_mmseg.video.live import LIVE_SMOOTHING, label_live
+
+_PIPE = '-'
+# Each frame reaches the file by itself, so the video opens however the run ends.
+_FRAGMENTED = {'movflags': 'frag_every_frame+empty_moov+default_base_moof', 'flush_packets': '1'}
+_AT_ONCE = {'tune': 'zerolatency', 'g': '25'}  # A player can only join at a key frame.
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        'source', help='camera, camera:1, a URL such as rtsp://..., or a video file to play'
+    )
+    add_class_arguments(parser)
+    parser.add_argument(
+        '--out', required=True, metavar='FILE', help='an .mp4 for the overlay, or - for a player'
+    )
+    parser.add_argument('--overwrite', action='store_true', help='replace that file')
+    parser.add_argument(
+        '--smoothing',
+        type=float,
+        default=LIVE_SMOOTHING,
+        metavar='SHARE',
+        help=f'the weight of the last labelled frame; {LIVE_SMOOTHING} by default, 0 for none',
+    )
+    parser.add_argument(
+        '--threshold', type=float, metavar='SHARE', help='less confident pixels are background'
+    )
+    parser.add_argument(
+        '--refine',
+        action=argparse.BooleanOptionalAction,
+        help="move boundaries onto the frame's own edges; by default as the model says",
+    )
+    parser.add_argument(
+        '--opacity', type=float, default=OPACITY, metavar='SHARE', help="of the overlay's colours"
+    )
+    config_options.add_literal(parser)
+    config_options.add_model_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    classes = checked_classes(args)
+    check_share('--opacity', args.opacity)
+    path = _checked_destination(args)
+    with redirect_stdout(sys.stderr):  # The video may go to stdout.
+        predictor = config_options.open_predictor(args)
+    background = args.background or args.threshold is not None
+    vocabulary = predictor.vocabulary(classes, background, args.templates)
+    if len(vocabulary) == 1:
+        say('warning: With one class, every pixel gets it. Add others, or --background.')
+    if far := predictor.unfamiliar(vocabulary):
+        say(f'warning: {far}')
+    options = {key: getattr(args, key) for key in ('smoothing', 'templates', 'threshold', 'refine')}
+    _record(label_live(predictor, args.source, vocabulary, **options), path, args.opacity)
+
+
+def _checked_destination(args: argparse.Namespace) -> Path | None:
+    """The file to write, or ``None`` for stdout."""
+    if args.out == _PIPE:
+        if sys.stdout.isatty():
+            raise InputError('--out - writes a video to stdout. Add a player, as in: | ffplay -')
+        return None
+    if (path := local_path(args.out)).suffix.lower() != '.mp4':
+        raise InputError(f'--out names an .mp4 file, or is - for a player, and {path} is neither.')
+    if path.resolve() == local_path(args.source).resolve():
+        raise InputError(f'{path} is the source. Give --out another name.')
+    if path.exists() and not args.overwrite:
+        raise InputError(f'{path} exists. Give --out another name, or add --overwrite.')
+    return path
+
+
+def _record(results: Iterator[FramePrediction], path: Path | None, opacity: float) -> None:
+    """Draw each result until the source ends, the player closes, or Ctrl-C is pressed."""
+    count, seconds = 0, 0.0
+    try:
+        with suppress(KeyboardInterrupt, BrokenPipeError), _overlay_video(path, opacity) as video:
+            for result in progress_bar(results, unit='frame', desc='Ctrl-C stops'):
+                video.add(result, result.time, result.duration)
+                count, seconds = count + 1, result.time + result.duration
+    finally:
+        if count:
+            say(f'Labelled {count:,} frames of {seconds:.1f} s{f", as {path}" if path else ""}')
+
+
+@contextmanager
+def _overlay_video(path: Path | None, opacity: float) -> Iterator[OverlayStream]:
+    """Open an MP4 file, or else MPEG-TS on stdout. Nothing is written before the first frame."""
+    with needing_extra('video', 'Writing a video'):
+        import av
+
+    if path is None:
+        container = av.open(f'pipe:{sys.stdout.fileno()}', 'w', 'mpegts', {'flush_packets': '1'})
+    else:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        container = av.open(str(path.absolute()), 'w', 'mp4', _FRAGMENTED)
+    with container, closing(OverlayStream(container, opacity, None, _AT_ONCE)) as video:
+        yield video
