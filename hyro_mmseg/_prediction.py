@@ -45,8 +45,8 @@ class Prediction:
     vocabulary: Vocabulary
     path: Path | None = None
     confidence: np.ndarray | None = field(default=None, repr=False)
-    objects: list[Instance] | None = field(default=None, repr=False)
-    things: tuple[int, ...] = field(default=(), repr=False)
+    objects: list[Instance] | None = field(default=None, repr=False, kw_only=True)
+    things: tuple[int, ...] = field(default=(), repr=False, kw_only=True)
 
     @property
     def names(self) -> list[str]:

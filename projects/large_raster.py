@@ -41,7 +41,7 @@ def _write_raster(path: Path, side: int) -> int:
             y, x = np.ogrid[top : min(top + _BLOCK, side), left : min(left + _BLOCK, side)]
             kinds = (1 + (np.sin(y / 170) + np.sin(x / 230) > 0.7)) * (x + y > side // 4)
             file.write(colours[:, kinds], window=Window(left, top, x.size, y.size))
-            count += np.count_nonzero(kinds)
+            count += int(np.count_nonzero(kinds))
     return count
 
 

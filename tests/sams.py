@@ -10,7 +10,7 @@ from hyro_mmseg._objects.sam import Masks, Role, SamFeatures
 
 
 def write_sam(folder):
-    """A tiny seeded SAM 2. Its logits are near 0, so the objects that it gives follow the labels."""
+    """A tiny seeded SAM 2. Its logits are near 0, so its objects follow the labels."""
     import transformers as hf
 
     widths = [8, 16, 32, 64]

@@ -23,6 +23,7 @@ MODULES = {
 # Single names that were moved or renamed.
 NAMES = {
     'apis.output_folder.frame_stem': '_output.sources.frame_stem',
+    'apis.classes.BACKGROUND': 'vocabulary.BACKGROUND',
     'apis.classes.scene_words': '_words.background.scene_words',
     'apis.classes.with_background': '_words.background.with_background',
     'apis.photos.LABELS_SUFFIX': '_prediction.LABELS_SUFFIX',

@@ -30,7 +30,7 @@ def drop_losing_classes(scores: ScoreMaps, least: float = math.inf) -> ScoreMaps
     return ScoreMaps([scores.classes[i] for i in kept.nonzero()[:, 0].tolist()], scores.maps[kept])
 
 
-def resize(maps: Tensor, size: int | tuple[int, int]) -> Tensor:
+def resize(maps: Tensor, size: int | tuple[int, ...]) -> Tensor:
     """Resize ``(n, h, w)`` bilinearly."""
     return F.interpolate(maps[None], size, mode='bilinear')[0]
 

@@ -123,6 +123,11 @@ class Protocol:
         return f'{self.mode}: {"; ".join(parts)}'
 
     @property
+    def tile_side(self) -> int | None:
+        """The longer side of a tile, or ``None`` if the photo is not cut into tiles."""
+        return max(self._tiling[0]) if self.mode == 'slide' else None
+
+    @property
     def _tiling(self) -> tuple[tuple[int, int], tuple[int, int]]:
         crop = _pair(self.crop_size, "test_cfg.mode='slide' needs a crop_size in pixels")
         usual = [side - side // 4 for side in crop]

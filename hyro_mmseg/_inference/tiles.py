@@ -1,6 +1,6 @@
 """Labelling a large picture tile by tile, without seams and in bounded memory."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -26,7 +26,7 @@ class Tile(NamedTuple):
         """That part of ``(..., H, W)``."""
         return image[..., self.top : self.bottom, self.left : self.right]
 
-    def scaled(self, old: tuple[int, int], new: tuple[int, int]) -> 'Tile':
+    def scaled(self, old: Sequence[int], new: Sequence[int]) -> 'Tile':
         """The pixels that cover it once its picture has been resized from ``old`` to ``new``."""
         top, left = self.top * new[0] // old[0], self.left * new[1] // old[1]
         return Tile(

@@ -28,7 +28,7 @@ class Click(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Selection(Instance):
-    """An object that was selected, with what a further click needs: the earlier ones, and logits."""
+    """A selected object, with the clicks and the logits that a further click builds on."""
 
     clicks: tuple[Click, ...] = field(kw_only=True, repr=False)
     logits: np.ndarray = field(kw_only=True, repr=False)
@@ -50,7 +50,8 @@ def read_clicks(
                     f'The point x={place[0]:g}, y={place[1]:g} is outside the photo, which is '
                     f'{size[0]} pixels wide and {size[1]} high.'
                 )
-            clicks.append(Click(*(np.floor(place) + 0.5) / size, role))
+            x, y = (np.floor(place) + 0.5) / size
+            clicks.append(Click(x, y, role))
     if box is not None:
         expected = 'box is (left, top, right, bottom) in pixels, around some of the photo'
         corners = np.clip(_numbers(box, (4,), expected).reshape(2, 2) / size, 0, 1)
@@ -113,7 +114,8 @@ def _history(
     # The middle of the object serves, unless that is the very place that the user excludes.
     excluded = np.array([c[:2] for c in clicks if c.role == Role.OUTSIDE]).reshape(-1, 1, 2)
     gaps = np.linalg.norm(points - excluded, axis=2).min(0, initial=1)
-    return [Click(*points[gaps.argmax()], Role.INSIDE)], logits_of(shares)
+    x, y = points[gaps.argmax()]
+    return [Click(x, y, Role.INSIDE)], logits_of(shares)
 
 
 def _numbers(given: object, shape: tuple[int, ...], expected: str) -> np.ndarray:

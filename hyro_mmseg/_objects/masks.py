@@ -28,7 +28,7 @@ def without_specks(logits: np.ndarray, keep: np.ndarray | None = None) -> np.nda
         small = stats[:, cv2.CC_STAT_AREA] < share * area
         if keep is not None:
             small[ids[keep[:, 1], keep[:, 0]]] = False
-        cleaned[small[ids] & region] = value
+        cleaned[small[ids.astype(int)] & region] = value
     return cleaned
 
 

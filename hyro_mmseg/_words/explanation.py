@@ -62,8 +62,9 @@ def explain(vocabulary: Vocabulary) -> str:
 
 def readings(vocabulary: Vocabulary) -> list[str]:
     """Say how each class was read, as in ``translated as dog``."""
-    expanded = isinstance(vocabulary, ExpandedVocabulary)
-    return list(map(_reading, vocabulary.senses if expanded else [None] * len(vocabulary)))
+    if isinstance(vocabulary, ExpandedVocabulary):
+        return list(map(_reading, vocabulary.senses))
+    return [_reading(None)] * len(vocabulary)
 
 
 def _reading(sense: Sense | None) -> str:

@@ -92,5 +92,5 @@ def label_part(
     result = only_where(replace(result, path=Path(raster.name)), valid)
     if not objects:
         return result
-    first = predictor.protocol(tile=options.get('tile')).tiles(raster.shape)[0]
-    return predictor.find_objects(result, objects, max(first.bottom, first.right))
+    tile = predictor.protocol(tile=options.get('tile')).tile_side
+    return predictor.find_objects(result, objects, tile)

@@ -236,13 +236,12 @@ class Predictor:
         elif image.owner is self.model and tile in (None, image.protocol.crop_size):
             pixels, path, features = image.pixels, image.path, iter(image.features.values())
             protocol = replace(image.protocol, keep_scores=scores, refine=protocol.refine)
-            tile = protocol.crop_size if protocol.mode == 'slide' else None
         else:
             raise InputError('That photo was encoded by another predictor, or with another tile.')
         result = label_features(self.model, features, to_tensor(pixels), query, protocol)
         prediction = to_prediction(result, pixels, query.vocabulary, path, threshold)
         prediction = without_nodata(prediction, path or image)
-        return self.find_objects(prediction, objects, tile) if objects else prediction
+        return self._with_objects(prediction, objects, protocol)
 
     def find_objects(
         self, result: Prediction, objects: Objects = True, tile: int | None = None
@@ -298,14 +297,16 @@ class Predictor:
 
         def label(path: Path, photo: np.ndarray | EncodedPhoto) -> Prediction:
             result = replace(self.predict(photo, query, **options), path=path_of(path))
-            result = without_nodata(result, path)
-            return self.find_objects(result, objects, options.get('tile')) if objects else result
+            return self._with_objects(without_nodata(result, path), objects, protocol)
 
         for path, photo in read_and_encode(self.model, self._prepare, paths, protocol, batch_size):
             if isinstance(photo, InputError):
                 yield path, photo
             else:
                 yield path, attempt(path, partial(label, path, photo))
+
+    def _with_objects(self, result: Prediction, objects: Objects, protocol: Protocol) -> Prediction:
+        return self.find_objects(result, objects, protocol.tile_side) if objects else result
 
     @torch.inference_mode()
     def _embed(self, classes: Vocabulary | Query, templates: Templates) -> Query:

@@ -62,7 +62,7 @@ def without_specks(labels: np.ndarray) -> np.ndarray:
     _, nearest = cv2.distanceTransformWithLabels(
         specks.view(np.uint8), cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL
     )
-    return labels[~specks][nearest - 1]
+    return labels[~specks][nearest.astype(np.int32, copy=False) - 1]
 
 
 def objects_of(prediction: Prediction) -> list[Region]:

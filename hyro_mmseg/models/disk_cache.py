@@ -105,7 +105,8 @@ def _tf32_operations(device: torch.device) -> list[str]:
     if device.type != 'cuda':
         return []
     if hasattr(matmul, 'fp32_precision'):  # Once this is set, reading allow_tf32 raises an error.
-        allowed = [backend.fp32_precision == 'tf32' for backend in (matmul, cudnn.conv)]
+        backends = matmul, cudnn.conv  # type: ignore[attr-defined]
+        allowed = [backend.fp32_precision == 'tf32' for backend in backends]
     else:
         allowed = [matmul.allow_tf32, cudnn.allow_tf32]
     return list(compress(('matmul', 'conv'), allowed))

@@ -50,7 +50,7 @@ def _upright(pixels: np.ndarray, frame: Any) -> np.ndarray:
     from av.sidedata.sidedata import SideDataContainer
 
     try:  # In PyAV 17, frame.side_data makes a reference cycle, and so frames would pile up.
-        matrix = SideDataContainer(frame).get('DISPLAYMATRIX')
+        matrix = SideDataContainer(frame).get('DISPLAYMATRIX')  # type: ignore[call-arg]
     except ValueError:  # PyAV 17 cannot list side data of the newest kinds, such as EXIF.
         return np.rot90(pixels, round(frame.rotation / 90))
     if matrix is None:

@@ -107,7 +107,7 @@ class FrameLabeller:
         tracker = tracker or Tracker()
         for result in islice(self._label_maps(frames), run_up, None):
             if self.objects:
-                split = self._predictor.find_objects(result, self.objects, self._tile)
+                split = self._predictor.find_objects(result, self.objects, self._protocol.tile_side)
                 followed = tracker.step(result.image, split.objects or (), result.time)
                 yield replace(result, labels=split.labels, objects=followed, things=split.things)
             else:

@@ -42,7 +42,7 @@ def label_live(
 class _LiveLabeller(FrameLabeller):
     """Gives each frame's result before it takes the next frame."""
 
-    def label(self, frames: Iterable[Frame]) -> Iterator[FramePrediction]:
+    def _label_maps(self, frames: Iterable[Frame]) -> Iterator[FramePrediction]:
         if not self._smoothing:
             yield from map(self._label_alone, frames)
             return

@@ -110,5 +110,5 @@ class Photo:
         """Paint its labels."""
         if (draft := self.draft) is None:
             raise Reminder('Type some words and press Label first.')
-        regions = [region for step in (draft, *self.corrections) for region in step.regions]
+        regions = [*draft.regions, *(one for step in self.corrections for one in step.regions)]
         return paint(self.shape, regions, draft.vocabulary, draft.things)

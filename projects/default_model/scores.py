@@ -7,7 +7,7 @@ import numpy as np
 from tqdm import tqdm
 
 from hyro_mmseg import IGNORE_INDEX, Predictor
-from hyro_mmseg.datasets.files import read_image
+from hyro_mmseg._photos import read_image
 from hyro_mmseg.datasets.source import Source
 from hyro_mmseg.evaluation.counts import PixelCounts
 from projects.default_model.exported import onnx_labeller

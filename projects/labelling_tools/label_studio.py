@@ -111,7 +111,7 @@ def check_uploads(client: httpx.Client, photos: list[Path], work: Path) -> None:
         client.post(f'/api/tasks/{task["id"]}/annotations/', json={'result': [result | size]})
     for kind in ('JSON', 'COCO', 'YOLO'):
         labels = _read_export(client, project, kind, work)
-        found = {photo: np.count_nonzero(ids[0] == 0) for photo, ids in labels.items()}
+        found = {photo: int((ids[0] == 0).sum()) for photo, ids in labels.items()}
         # YOLO also fills the pixels on the outline.
         right = sum(0 <= found.get(photo, 0) - width <= 1 for photo, width in widths.items())
         print(f'Uploads as {kind}: {right} of {len(photos)} photos get their own polygon')

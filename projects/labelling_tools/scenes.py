@@ -19,7 +19,7 @@ NAMES = (
 )
 VOCABULARY = Vocabulary.from_names(['background', 'ball', 'crêpe ring'])
 SIZE = 240, 320
-_COLOURS = np.uint8([[90, 140, 90], [200, 60, 50], [230, 200, 120]])
+_COLOURS = np.array([[90, 140, 90], [200, 60, 50], [230, 200, 120]], np.uint8)
 
 
 def write_scenes(folder: Path) -> list[Prediction]:
@@ -29,7 +29,7 @@ def write_scenes(folder: Path) -> list[Prediction]:
         objects = _objects(shift=7 * number)
         labels = np.zeros(SIZE, np.int64)
         for one in objects:
-            labels[one.mask] = one.label
+            labels[one.mask] = VOCABULARY.names.index(one.name)
         (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
         picture, exif = Image.fromarray(_COLOURS[labels]), Image.Exif()
         if name == 'turned.jpg':  # as a phone stores it

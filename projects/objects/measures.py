@@ -53,8 +53,8 @@ def clicks(predictor: Predictor, split: Split, pairs: Sequence[Pair]) -> dict[st
             truth, mask, selected = ids == number, np.zeros_like(labelled), None
             for _ in range(_CLICKS):
                 if (click := _next_click(mask, truth)) is not None:
-                    role = 'points' if truth[click[::-1]] else 'exclude'
-                    selected = predictor.select(photo, previous=selected, **{role: [click]})
+                    inside, outside = ([click], []) if truth[click[::-1]] else ([], [click])
+                    selected = predictor.select(photo, inside, outside, previous=selected)
                     mask = selected.mask & labelled
                 ious.append((mask & truth).sum() / (mask | truth).sum())
     means = 100 * np.reshape(ious, (-1, _CLICKS)).mean(0)
