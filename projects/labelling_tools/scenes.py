@@ -36,7 +36,8 @@ def write_scenes(folder: Path) -> list[Prediction]:
             picture, exif[ExifTags.Base.Orientation] = picture.rotate(90, expand=True), 6
         picture.save(path, exif=exif)
         image = read_image(path)
-        results.append(Prediction(labels, None, image, VOCABULARY, path, None, objects, (1, 2)))
+        result = Prediction(labels, None, image, VOCABULARY, path, objects=objects, things=(1, 2))
+        results.append(result)
     return results
 
 
