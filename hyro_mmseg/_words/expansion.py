@@ -51,7 +51,9 @@ def expand(
     for index, sense in senses.items():
         own = vocabulary.prompts_of(index)
         # Alone, a translated word could be misread, and "dog's head" would take the whole dog.
-        kept = [] if sense.relation == 'translation' or sense.whole else own
+        is_replaced = sense.relation == 'translation' or sense.whole
+        is_spared = sense.relation == 'name' and model.backbone.fetches_text_encoder
+        kept = [] if is_replaced or is_spared else own
         added = _spellings(_covered(sense, index, placed), trained)
         added = [word for word in added if word not in taken or word in own or sense.whole]
         prompts[vocabulary.names[index]] = list(dict.fromkeys([*kept, *added])) or own

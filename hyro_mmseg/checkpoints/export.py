@@ -30,7 +30,8 @@ def export(config: Config, checkpoint: str | Path, destination: str | Path) -> M
     load_weights(model, trained, str(checkpoint))
     tensors, base = model.state_dict(), model.base_weights
 
-    settings = plain(config.model)
+    described = getattr(model, 'file', None) or _described_by(config)  # A Distiller has a file.
+    settings = plain(described.model)
     (settings.get('train_cfg') or {}).pop('feature_cache_dir', None)  # a path of this machine
     backbone = settings['backbone']
     sources = getattr(model.backbone, 'weight_sources', {})
@@ -40,7 +41,11 @@ def export(config: Config, checkpoint: str | Path, destination: str | Path) -> M
     else:
         tensors = {key: value for key, value in tensors.items() if key not in base}
         backbone.update(portable_sources(sources, destination, str(digest)))
-    pipeline = plain(next(leaf_datasets(config.test_dataloader.dataset))['pipeline'])
-    file = ModelFile(settings, pipeline, digest, trained_on=training_prompts(config))
+    file = ModelFile(settings, described.test_pipeline, digest, trained_on=described.trained_on)
     file.write(destination, tensors)
     return file
+
+
+def _described_by(config: Config) -> ModelFile:
+    pipeline = plain(next(leaf_datasets(config.test_dataloader.dataset))['pipeline'])
+    return ModelFile(config.model, pipeline, trained_on=training_prompts(config))

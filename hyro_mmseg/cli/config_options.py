@@ -112,7 +112,7 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
 def read_config(filename: str) -> Config:
     """The config at a path, or the shipped one of that name."""
     path = Path(filename)
-    folders = (configs_dir() / name for name in ('hyro', 'baselines'))
+    folders = (configs_dir() / name for name in ('hyro', 'mini', 'baselines'))
     shipped = {config.stem: config for one in folders for config in sorted(one.glob('*.py'))}
     if not path.is_file():
         path = shipped.get(filename.removesuffix('.py'), path)

@@ -17,12 +17,15 @@ from hyro_mmseg.checkpoints.starting import trust_training_words
 from hyro_mmseg.cli import config_options, data_options
 from hyro_mmseg.cli.runner import CommandRunner, sole_run_in
 from hyro_mmseg.datasets import listing_once, open_source
+from hyro_mmseg.datasets.configs import leaf_datasets
 from hyro_mmseg.datasets.own_data import held_out
 from hyro_mmseg.engine import NewPartsHook
 from hyro_mmseg.engine.config_changes import ConfigChangesHook
 from hyro_mmseg.engine.integration import is_open_vocabulary, make_epochs_end
 from hyro_mmseg.engine.resuming import MARKER, ResumePoint, find_resume_point
 from hyro_mmseg.errors import InputError
+
+_VERSIONS_OF_OWN_PHOTOS = 3  # in distillation, where the teacher encodes each version once
 
 
 class _TrainRunner(CommandRunner):
@@ -117,6 +120,9 @@ def _train(config: Config, args: argparse.Namespace, new_parts: list[str]) -> No
 
 
 def _use_own_data(config: Config, args: argparse.Namespace) -> None:
+    if config.model.get('type') == 'Distiller' and args.images:
+        _use_own_photos(config, args)
+        return
     own = data_options.own_data(args)
     if bool(args.val_images) != bool(args.val_masks) or (args.val_images and not own):
         raise InputError('--val-images and --val-masks go together, and with --images.')
@@ -132,6 +138,18 @@ def _use_own_data(config: Config, args: argparse.Namespace) -> None:
         config.train_cfg.val_begin = 1  # so that even a short run ends with a score
     else:
         config.val_dataloader = config.val_evaluator = config.val_cfg = None
+
+
+def _use_own_photos(config: Config, args: argparse.Namespace) -> None:
+    if args.masks or args.classes or args.val_images:
+        raise InputError('Distillation takes --images alone. It reads no labels.')
+    pipeline = next(leaf_datasets(config.train_dataloader.dataset))['pipeline']
+    config.train_dataloader.dataset = {
+        'type': 'UnlabelledPhotos',
+        'folder': str(Path(args.images).expanduser().absolute()),
+        'pipeline': pipeline,
+        'versions': _VERSIONS_OF_OWN_PHOTOS,
+    }
 
 
 def _make_resumable(config: Config) -> None:

@@ -1,5 +1,6 @@
-"""Tuning a model on a few labelled photos, in minutes on a CPU."""
+"""Tuning a model on a few labelled photos, and distilling one on unlabelled photos."""
 
+from hyro_mmseg.tuning._distiller import Distiller
 from hyro_mmseg.tuning.tuner import TuningResult, tune, tune_predictor
 
-__all__ = ['TuningResult', 'tune', 'tune_predictor']
+__all__ = ['Distiller', 'TuningResult', 'tune', 'tune_predictor']

@@ -1,5 +1,6 @@
 """Frozen pairs of an image tower and a text tower."""
 
+from hyro_mmseg.models.backbones._distilled import DistilledBackbone
 from hyro_mmseg.models.backbones.adapters import HyRoAdapter, TunedWeightsAdapter
 from hyro_mmseg.models.backbones.base import FrozenBackbone
 from hyro_mmseg.models.backbones.clip import CLIPBackbone
@@ -8,6 +9,7 @@ from hyro_mmseg.models.backbones.siglip import SigLIPBackbone
 
 __all__ = [
     'CLIPBackbone',
+    'DistilledBackbone',
     'FrozenBackbone',
     'HyRoAdapter',
     'PairedBackbone',

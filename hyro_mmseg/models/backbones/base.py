@@ -31,6 +31,8 @@ class FrozenBackbone(BaseModule, ABC):
         aligned: Whether the towers were trained together, and so agree on words that we never show.
         multilingual: Whether the text tower reads scripts other than Latin.
         has_class_token: Whether the image tower's first token stands for the whole image.
+        fetches_text_encoder: Whether the text encoder is a further download, and so is spared
+            any word that the tree of concepts knows.
         weight_sources: The arguments that name the base weights, each with its hub name or path.
             If there are none, checkpoints and model files hold the base weights.
         without_weights: The arguments that spare such a model file the download.
@@ -44,6 +46,7 @@ class FrozenBackbone(BaseModule, ABC):
     aligned = True
     multilingual = False
     has_class_token = True
+    fetches_text_encoder = False
     weight_sources: Mapping[str, str] = MappingProxyType({})
     without_weights: Mapping[str, object] = MappingProxyType({})
 

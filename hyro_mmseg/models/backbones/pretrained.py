@@ -21,19 +21,22 @@ def is_on_disk(name: str) -> bool:
     return local_folder(name, MODEL_FILES) is not None
 
 
-def load_tower(name: str, setting: str) -> Any:
-    """Load a model in float32, frozen. ``setting`` is the backbone's argument that names it."""
-    model = _load_frozen(name, setting)
+def load_tower(name: str, setting: str, kind: str = 'AutoModel') -> Any:
+    """Load a model in float32, frozen, by the class of ``transformers`` that is called ``kind``.
+
+    ``setting`` is the backbone's argument that names the model.
+    """
+    model = _load_frozen(name, setting, kind)
     folder = local_folder(name, MODEL_FILES)
     if folder is None or torch.is_inference_mode_enabled():
         return model
     # Hashing reads all of SigLIP 2's text tower, 1.1 GB, where cached prompts need none of it.
     # So it is done once for these files, and not in every process.
-    note = _note_of_hashes(folder)
+    note = _note_of_hashes(folder, kind)
     if not _recall_hashes(model, note) and _write_hashes(model, note):
         del model  # Mapped from the file anew, only the weights that are used take memory.
         with torch.random.fork_rng(devices=[]):  # Loading may draw, which later runs do once.
-            model = _load_frozen(name, setting)
+            model = _load_frozen(name, setting, kind)
         _recall_hashes(model, note)
     return model
 
@@ -48,11 +51,11 @@ def load_tokenizer(name: str, setting: str) -> Any:
     return tokenizer
 
 
-def _load_frozen(name: str, setting: str) -> Any:
-    from transformers import AutoModel
+def _load_frozen(name: str, setting: str, kind: str) -> Any:
+    import transformers
 
     model, report = load_pretrained(
-        AutoModel, name, _remedy(setting), MODEL_FILES, output_loading_info=True
+        getattr(transformers, kind), name, _remedy(setting), MODEL_FILES, output_loading_info=True
     )
     if hasattr(model, 'pooler'):
         model.pooler = None  # We never use it, and many files leave it out.
@@ -62,13 +65,14 @@ def _load_frozen(name: str, setting: str) -> Any:
     return model.to(torch.float32).requires_grad_(False)
 
 
-def _note_of_hashes(folder: Path) -> Path:
+def _note_of_hashes(folder: Path, kind: str) -> Path:
     """Where the hashes of a folder's weights are kept. Any change to its files gives a new path."""
     from huggingface_hub import constants
 
     files = sorted(path.resolve() for path in folder.iterdir() if path.is_file())
     identity = (
         version('transformers'),
+        kind,
         [(str(f), f.stat().st_size, f.stat().st_ctime_ns) for f in files],
     )
     key = hashlib.sha256(repr(identity).encode()).hexdigest()

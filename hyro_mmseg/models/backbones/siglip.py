@@ -9,20 +9,18 @@ from mmseg.registry import MODELS
 from torch import Tensor, nn
 
 from hyro_mmseg.errors import InputError
+from hyro_mmseg.models.backbones._siglip_text import SigLIPText
 from hyro_mmseg.models.backbones.attention import Attention, attention_in
 from hyro_mmseg.models.backbones.base import (
     FrozenBackbone,
     adapted_once,
-    checked_prompts,
     checked_taps,
     grid_of,
     to_map,
 )
 from hyro_mmseg.models.backbones.guide import Guide, average_similar
 from hyro_mmseg.models.backbones.pretrained import load_tokenizer, load_tower
-from hyro_mmseg.models.backbones.text_cache import TextCache
 
-_PROMPTS_AT_ONCE = 16  # Each is 64 tokens long.
 _WHOLE_VIEW_WEIGHT = 0.5  # beside a tile's weight of 1
 
 
@@ -75,10 +73,9 @@ class SigLIPBackbone(FrozenBackbone):
         self.image_tower, self.text_tower = model.vision_model, model.text_model
         self.tokenizer = load_tokenizer(pretrained, 'pretrained')
         self.multilingual = self.tokenizer.unk_token_id not in self.tokenizer.encode('고양이 кошка')
-        self._text_cache = TextCache(self.text_tower)
+        self._text = SigLIPText(pretrained, self.text_tower, self.tokenizer)
         vision = model.config.vision_config
         self._view_size, self._view_grid = vision.image_size, vision.image_size // vision.patch_size
-        self._text_length = model.config.text_config.max_position_embeddings
 
         self.guide = Guide(guide, taps) if guide else None
         self.guide_size, self.train_guide_size = guide_size, train_guide_size or guide_size
@@ -109,7 +106,7 @@ class SigLIPBackbone(FrozenBackbone):
         return attention_in(self.text_tower.encoder)
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        levels = self._encode_tiled(images, self.train_tiles if self.training else self.tiles)
+        levels = self.encode_unguided(images, self.train_tiles if self.training else self.tiles)
         if self.guide is None:
             return tuple(levels)
         size = self.train_guide_size if self.training else self.guide_size
@@ -117,15 +114,13 @@ class SigLIPBackbone(FrozenBackbone):
         return (*taps, average_similar(levels[-1], patches, self.guide_sharpness))
 
     def encode_text(self, prompts: Sequence[str]) -> Tensor:
-        rows = checked_prompts(prompts, self._tokenize, self._text_length)
-        with adapted_once(self.text_tower):
-            return self._text_cache.get(rows, self._encode_tokens, _PROMPTS_AT_ONCE)
+        return self._text(prompts)
 
     def text_digest(self) -> str:
-        return self._text_cache.digest()
+        return self._text.cache.digest()
 
-    def _encode_tiled(self, images: Tensor, tiles: int) -> list[Tensor]:
-        """Each level of the tiles, stitched together and averaged with that of the whole image."""
+    def encode_unguided(self, images: Tensor, tiles: int) -> list[Tensor]:
+        """Encode the tiles, stitch each level together, and average it with the whole image's."""
         with adapted_once(self.image_tower):
             whole = self._encode_views(_resize(images, self._view_size))
             if tiles == 1:
@@ -150,21 +145,6 @@ class SigLIPBackbone(FrozenBackbone):
         *taps, patches = (tower.post_layernorm(states[block]) for block in (*self._own_taps, -1))
         dense = _pooled_alone(tower.head.attention, patches)
         return [to_map(level, self._view_grid) for level in (*taps, dense)]
-
-    def _tokenize(self, prompt: str) -> list[int]:
-        tokens = self.tokenizer.encode(prompt.lower())  # as the towers were trained
-        if self.tokenizer.unk_token_id in tokens:
-            raise InputError(
-                f'The text tower of {self.weight_sources["pretrained"]} cannot read {prompt!r}. '
-                "Give that class an English prompt, as in 'NAME|cat', or use SigLIP 2."
-            )
-        return tokens
-
-    def _encode_tokens(self, rows: Sequence[list[int]]) -> Tensor:
-        # The embedding is read at the last position, so the padding is attended to and must stay.
-        padding = [self.tokenizer.pad_token_id] * self._text_length
-        tokens = torch.tensor([(row + padding)[: self._text_length] for row in rows])
-        return self.text_tower(tokens.to(self.text_tower.head.weight.device)).pooler_output
 
 
 def _pooled_alone(attention: Any, patches: Tensor) -> Tensor:
