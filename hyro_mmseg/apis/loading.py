@@ -60,7 +60,7 @@ def _announce_download(towers: str) -> None:
     if not is_on_disk(towers):
         print(
             f'hyro-siglip2 needs {towers} and its guide: 1.6 GB from the Hugging Face hub, once. '
-            'The model "starter" needs 180 MB.',
+            'The model "hyro-mini" needs 90 MB.',
             file=sys.stderr,
         )
 

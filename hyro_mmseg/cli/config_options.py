@@ -59,7 +59,7 @@ def add_literal(parser: argparse.ArgumentParser) -> None:
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     """The flags of a command that loads a :class:`Predictor`."""
     parser.add_argument(
-        '--model', help='hyro-siglip2 (the default), starter, hyro-b16, or a model file'
+        '--model', help='hyro-siglip2 (the default), hyro-mini, starter, hyro-b16, or a model file'
     )
     add_device(parser)
     add_precision(parser)

@@ -8,7 +8,7 @@ from hyro_mmseg.deploy.onnx_file import check_destination, export_onnx
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument('model', help='hyro-siglip2, starter, hyro-b16, or a model file')
+    parser.add_argument('model', help='hyro-siglip2, hyro-mini, starter, hyro-b16, or a model file')
     add_class_arguments(parser)
     parser.add_argument('--out', required=True, metavar='FILE', help='the .onnx file to write')
     parser.add_argument(

@@ -1,5 +1,7 @@
 """Scores of label maps that are at hand, outside a runner."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from hyro_mmseg.vocabulary import IGNORE_INDEX
@@ -16,6 +18,13 @@ class PixelCounts:
         labels, truth = labels[scored], truth[scored]
         for counts, ids in zip(self._counts, (truth[labels == truth], labels, truth), strict=True):
             counts += np.bincount(ids, minlength=len(counts))
+
+    @classmethod
+    def joined(cls, parts: Sequence['PixelCounts']) -> 'PixelCounts':
+        """The counts of several photos together."""
+        whole = cls(0)
+        whole._counts = np.sum([part._counts for part in parts], axis=0)
+        return whole
 
     @property
     def ious(self) -> np.ndarray:

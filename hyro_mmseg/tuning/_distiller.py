@@ -139,7 +139,5 @@ def _test_pipeline(size: int) -> list[dict]:
 def _copy_projection(name: str, backbone: Any) -> None:
     other = open_model(name, 'cpu', {}).model.backbone
     if other.text_digest() != backbone.text_digest() or not hasattr(other, 'projection'):
-        raise InputError(
-            f"model.start is {name}, which was not distilled for this SigLIP."
-        )
+        raise InputError(f'model.start is {name}, which was not distilled for this SigLIP.')
     backbone.projection.load_state_dict(other.projection.state_dict())
