@@ -32,7 +32,7 @@ def resampled_scores(source: Source, folder: Path) -> np.ndarray:
 def with_interval(scores: np.ndarray, sign: str = '') -> str:
     """Word a score with its 95% interval.
 
-    A draw lacks the rarest classes and so scores higher, which is why only its spread is used.
+    A draw lacks some rare classes, which shifts its mean. So only the spread of the draws is used.
     """
     return f'{scores[0]:{sign}.1f} ± {1.96 * scores[1:].std():.1f}'
 

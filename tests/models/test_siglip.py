@@ -27,8 +27,6 @@ def folder(towers):
 def count_encoded(backbone, prompts):
     text = backbone._text
     with mock.patch.object(text, '_encode_tokens', wraps=text._encode_tokens) as spy:
-        backbone._text, '_encode_tokens', wraps=backbone._text._encode_tokens
-    ) as spy:
         embeddings = backbone.encode_text(prompts)
     return sum(len(call.args[0]) for call in spy.call_args_list), embeddings
 
