@@ -125,8 +125,8 @@ def tiny_run(folder, data_root, name=MAIN, towers=None, **options):
         config[key].update(num_workers=0)
         for dataset in leaf_datasets(config[key].dataset):
             dataset.update(data_root=str(data_root))
-            _shrink(dataset.pipeline)
-    _shrink(config.tta_pipeline[:-1])
+            shrink_pipeline(dataset.pipeline)
+    shrink_pipeline(config.tta_pipeline[:-1])
     config.train_dataloader.batch_size = 2
     config.train_cfg.max_iters = 2
     config.default_hooks.logger.interval = 1
@@ -146,9 +146,9 @@ def tiny_file(folder, name):
     return folder / 'tiny.safetensors'
 
 
-def _shrink(pipeline):
+def shrink_pipeline(pipeline):
     for step in pipeline:
-        _shrink(step.get('transforms', ()))
+        shrink_pipeline(step.get('transforms', ()))
         if step['type'] in ('ResizeShortSide', 'ResizeToSquare'):
             step['size'] = 32
         elif step['type'] == 'RandomCrop':

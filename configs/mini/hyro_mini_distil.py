@@ -37,7 +37,8 @@ train_dataloader = dict(
 
 optim_wrapper = dict(
     type='OptimWrapper', constructor='GroupedOptimWrapperConstructor',
-    optimizer=dict(type='AdamW', lr=2e-3, weight_decay=0.05))
+    optimizer=dict(type='AdamW', lr=2e-3, weight_decay=0.05),
+    paramwise_cfg=dict(bias_decay_mult=0.0))
 param_scheduler = [
     dict(type='LinearLR', start_factor=0.05, end=100, by_epoch=False),
     dict(type='CosineAnnealingLR', eta_min=0.0, by_epoch=False),

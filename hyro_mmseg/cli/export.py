@@ -18,7 +18,8 @@ def run(args: argparse.Namespace) -> None:
     config_options.import_extensions(args)
     config = config_options.read_config(args.config)
     config_options.apply_cfg_options(config, args)
-    data_options.require_sections(config, args.config, 'test_dataloader')
+    if config.model.get('type') != 'Distiller':  # That one has its teacher's pipeline.
+        data_options.require_sections(config, args.config, 'test_dataloader')
     file = export(config, args.checkpoint, args.model)
     size = Path(args.model).expanduser().stat().st_size / 1e6
     base = 'It names its base weights' if file.base_digest else 'It holds its base weights too'
