@@ -1,7 +1,6 @@
 """Live video, from files and from streams that these tests serve on the loopback interface."""
 
 import io
-import signal
 import socket
 import sys
 import threading
@@ -90,7 +89,7 @@ def test_a_stream_that_outruns_the_model_is_followed_closely_until_ctrl_c(live, 
         """Thirty more frames arrive for each one that is labelled."""
         if len(delays) == 8:
             assert len(list(open_frames('out.mp4').frames)) == 7  # as after a kill
-            signal.raise_signal(signal.SIGINT)
+            raise KeyboardInterrupt
         add(overlay, result, *timing)
         delays.append(broadcast.sent - round(result.time * RATE))
         times.append(result.time)
