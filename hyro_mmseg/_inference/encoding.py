@@ -35,6 +35,8 @@ class EncodedPhoto:
     protocol: Protocol
     features: dict[Tile, Features] = field(repr=False)
     owner: object = field(repr=False)
+    sam_features: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
+    """By the name of each SAM that has been asked about a click on it."""
 
     @property
     def tensor(self) -> Tensor:

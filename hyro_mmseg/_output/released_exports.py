@@ -17,6 +17,7 @@ from typing import Any
 from urllib.parse import quote, unquote
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+import cv2
 import numpy as np
 import yaml
 from defusedxml.ElementTree import fromstring
@@ -164,8 +165,21 @@ def _yolo_text(labels: np.ndarray, vocabulary: Vocabulary | None) -> bytes:
     return ''.join(
         f'{index} {" ".join(f"{x:.6f}" for x in ((outline + 0.5) / mask.shape[::-1]).flat)}\n'
         for index, mask in _masks(labels, vocabulary)
-        for outline in shapes.outlines_of(mask)
+        for outline in _outlines(mask)
     ).encode()
+
+
+def _outlines(mask: np.ndarray) -> list[np.ndarray]:
+    """A mask's polygons as they were written: not simplified, with slits to each hole's start."""
+    rings, tree = cv2.findContours(mask.astype(np.uint8), cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
+    parents = [] if tree is None else tree[0, :, 3].tolist()
+    outlines = {i: rings[i][:, 0] for i, parent in enumerate(parents) if parent < 0}
+    for ring, parent in zip(rings, parents, strict=True):
+        if parent >= 0:
+            outer, hole = outlines[parent], ring[:, 0]
+            nearest = np.square(outer - hole[0]).sum(1).argmin()
+            outlines[parent] = np.vstack([outer[: nearest + 1], hole, hole[:1], outer[nearest:]])
+    return [outline for outline in outlines.values() if len(outline) > 2]
 
 
 def _coco_names(path: Path) -> list[str]:

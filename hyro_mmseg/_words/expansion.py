@@ -50,13 +50,11 @@ def expand(
     prompts = {}
     for index, sense in senses.items():
         own = vocabulary.prompts_of(index)
-        # Alone, a translated word could be misread, and "dog's head" would take the whole dog.
-        is_replaced = sense.relation == 'translation' or sense.whole
-        is_spared = sense.relation == 'name' and model.backbone.fetches_text_encoder
-        kept = [] if is_replaced or is_spared else own
-        added = _spellings(_covered(sense, index, placed), trained)
+        covered = _covered(sense, index, placed)
+        first = covered[:1] if _is_replaced(sense, model.backbone) else own
+        added = _spellings(covered, trained)
         added = [word for word in added if word not in taken or word in own or sense.whole]
-        prompts[vocabulary.names[index]] = list(dict.fromkeys([*kept, *added])) or own
+        prompts[vocabulary.names[index]] = list(dict.fromkeys([*first, *added])) or own
     expanded = vocabulary.with_prompts(prompts)
 
     if background:
@@ -68,6 +66,15 @@ def expand(
         things = _everything_else([sense for sense, _ in placed], others, trained)
         expanded = add_background(expanded, [word for word in things if word not in taken])
     return ExpandedVocabulary(**vars(expanded), senses=tuple(map(senses.get, range(len(expanded)))))
+
+
+def _is_replaced(sense: Sense, backbone: Any) -> bool:
+    """Whether a word is asked for by its concept's name, and not as it was written.
+
+    Alone, a translated word could be misread, and "dog's head" would take the whole dog.
+    """
+    spares_a_download = sense.relation == 'name' and backbone.fetches_text_encoder
+    return sense.relation == 'translation' or bool(sense.whole) or spares_a_download
 
 
 def _covered(sense: Sense, index: int, placed: Sequence[tuple[Sense, int]]) -> list[str]:

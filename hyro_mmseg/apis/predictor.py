@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, cast, overload
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -20,7 +19,7 @@ from hyro_mmseg._inference.preparing import ImagePreparer
 from hyro_mmseg._inference.protocol import Protocol
 from hyro_mmseg._instance import Instance
 from hyro_mmseg._objects.clicks import Points, check_prompt, read_clicks, select_object
-from hyro_mmseg._objects.sam import DEFAULT_SAM, Sam, SamFeatures
+from hyro_mmseg._objects.sam import DEFAULT_SAM, Sam
 from hyro_mmseg._objects.splitting import find_objects
 from hyro_mmseg._objects.things import Objects, things_of
 from hyro_mmseg._photos import Photo, path_of, to_pixels
@@ -84,7 +83,6 @@ class Predictor:
         self._trained_on = file.trained_on or ()
         self._familiarity = Familiarity(self.model.backbone, self._trained_on)
         self._sam_name = os.fspath(sam or DEFAULT_SAM)
-        self._sam_features: WeakKeyDictionary[EncodedPhoto, SamFeatures] = WeakKeyDictionary()
 
     @property
     def device(self) -> torch.device:
@@ -269,11 +267,10 @@ class Predictor:
         pixels = image.pixels if isinstance(image, EncodedPhoto) else to_pixels(image)
         clicks = read_clicks(points, exclude, box, pixels.shape)
         check_prompt(clicks, previous, pixels.shape)
-        features = self._sam_features.get(image) if isinstance(image, EncodedPhoto) else None
-        features = features or self.sam.encode(pixels, (self.sam.side, self.sam.side))
-        if isinstance(image, EncodedPhoto):
-            self._sam_features[image] = features
-        return select_object(self.sam, features, pixels.shape[:2], clicks, previous)
+        kept = image.sam_features if isinstance(image, EncodedPhoto) else {}
+        if self._sam_name not in kept:
+            kept[self._sam_name] = self.sam.encode(pixels, (self.sam.side, self.sam.side))
+        return select_object(self.sam, kept[self._sam_name], pixels.shape[:2], clicks, previous)
 
     def predict_each(
         self,

@@ -120,7 +120,8 @@ def test_a_changed_photo_is_redone_and_what_may_be_an_edit_is_set_aside():
     before = files_in()
     write_photo('photos/a.png', 7)
     os.utime('photos/a.png', (0, 0))
-    assert run('photos', skip_done=True) == ['a']
+    with pytest.warns(UserWarning, match='recorded no model or options'):
+        assert run('photos', skip_done=True) == ['a']
     assert Path('out/.hyro/replaced/a.labels.png').read_bytes() == before['a.labels.png']
 
 

@@ -93,7 +93,8 @@ def test_every_route_shows_the_model_the_scene(route, capsys, recwarn):
         return results
 
     if route in ('tune', 'test'):
-        command = ['--out', 'a.safetensors', '--steps', '1'] if route == 'tune' else ['starter']
+        in_this_process = ['starter', '--cfg-options', 'test_dataloader.num_workers=0']
+        command = ['--out', 'a.safetensors', '--steps', '1'] if route == 'tune' else in_this_process
         with mock.patch.object(LoadImage, 'transform', loading):
             assert main([route, *command, *OWN_DATA]) == 0
     else:

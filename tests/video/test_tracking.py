@@ -32,13 +32,14 @@ class Shape(NamedTuple):
     radius: int = 10
 
 
-def film(shapes, count, shake=0, merge=False, seed=0):
+def film(shapes, count, shake=0, merge=False, seed=0, dull=False):
     """Give each frame, and its objects from left to right, each named by its index in ``shapes``.
 
     Later shapes hide earlier ones. The camera jumps by up to ``shake`` pixels. With ``merge``,
-    shapes that touch are found as one object.
+    shapes that touch are found as one object. With ``dull``, only the shapes are vivid.
     """
     scene = cv2.GaussianBlur(noise_photo(HEIGHT + 1, WIDTH + 40, seed), (0, 0), 1.5)
+    scene = scene // 2 + 64 if dull else scene
     rows, columns = np.indices((HEIGHT, WIDTH))
     jumps = np.random.default_rng(seed).integers(shake + 1, size=count)
     for number, camera in enumerate(jumps):
@@ -146,7 +147,10 @@ def test_frames_may_share_a_time():
 
 def test_label_video_follows_objects_and_checks_their_names_at_once(tiny_starter, monkeypatch):
     label_by_colour(monkeypatch)
-    predictor, clip = Predictor(tiny_starter), [image for image, _ in film([Shape(20, 4)], 2)]
+    predictor, clip = (
+        Predictor(tiny_starter),
+        [image for image, _ in film([Shape(20, 4)], 2, dull=True)],
+    )
     results = label_video(predictor, clip, ['ball', 'sky'], smoothing=0, objects=True)
     assert [[one.track_id for one in result.objects] for result in results] == [[1], [1]]
     with pytest.raises(InputError, match="'cat' cannot be split"):
@@ -158,7 +162,13 @@ def test_ids_last_through_a_crossing_and_a_resumed_run_into_the_exports(
 ):
     label_by_colour(monkeypatch)
     shapes = [Shape(20, 6), Shape(140, -6, BLUE, square=True)]
-    write(tmp_path / 'clip.mkv', [image for image, _ in film(shapes, 18)], None, 'ffv1', 'bgr0')
+    write(
+        tmp_path / 'clip.mkv',
+        [image for image, _ in film(shapes, 18, dull=True)],
+        None,
+        'ffv1',
+        'bgr0',
+    )
     command = (
         f'predict {tmp_path}/clip.mkv --model {tiny_starter} --classes ball sky --objects '
         f'--smoothing 0 --format csv --out {tmp_path}/out'

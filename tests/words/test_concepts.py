@@ -37,7 +37,7 @@ def test_kinds_and_parts_are_inherited():
     assert {'truck', 'fire engine', 'helicopter'} < set(tree.kinds('vehicle'))
     assert 'person' not in tree.kinds('animal')
     assert tree.lineage('poodle')[:2] == ['poodle', 'dog']
-    assert tree.wholes('sneakers') == ['person']
+    assert tree.wholes('sneakers') == ['foot', 'person']
     assert {'paw', 'tail'} < set(tree.parts('poodle'))
 
 

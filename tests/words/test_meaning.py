@@ -79,14 +79,14 @@ def test_the_other_words_say_which_language_a_word_is_in():
 
 def test_a_word_finds_its_place_by_embedding():
     concepts = list(concept_tree().natures)
-    alike = {'köpek': 'dog', 'gazebo': 'hut'}
+    alike = {'köpek': 'dog', 'retreat': 'hut'}
 
     class OneAxisEach:
         def embed_prompts(self, words):
             axes = [concepts.index(w) if (w := alike.get(x, x)) in concepts else -1 for x in words]
             return torch.eye(len(concepts) + 1)[axes]
 
-    assert find_senses(OneAxisEach(), ['köpek', 'gazebo', 'xqzt']) == [
+    assert find_senses(OneAxisEach(), ['köpek', 'retreat', 'xqzt']) == [
         Sense('dog', 'likely translation'),
         Sense('hut', 'related'),
         None,
@@ -120,9 +120,10 @@ def test_given_prompts_are_kept_beside_a_bare_word(predictor):
 
 def test_a_word_without_a_place_is_asked_for_as_written(predictor, monkeypatch):
     monkeypatch.setattr(senses, 'RESEMBLES', 2)
-    usual = predictor.vocabulary(['rust'], background=True)
+    assert find_senses(predictor.model, ['doubt']) == [None]
+    usual = predictor.vocabulary(['doubt'], background=True)
     monkeypatch.setattr(predictor, 'literal', True)
-    assert predictor.vocabulary(['rust'], background=True) == usual
+    assert predictor.vocabulary(['doubt'], background=True) == usual
     assert predictor.vocabulary(['vehicle', 'parked_car']).prompts == ('vehicle', 'parked_car')
 
 
