@@ -70,7 +70,7 @@ def towers(tmp_path_factory):
 
 @pytest.fixture(scope='session')
 def tiny_starter(tmp_path_factory, towers):
-    """The starter's config on tiny towers, as a model file."""
+    """The starter's config on tiny encoders, as a model file."""
     folder = tmp_path_factory.mktemp('starter')
     config = Config.fromfile(tiny_run(folder, 'data', 'hyro_starter', towers))
     config.model.neck.input_scale = 0.5
@@ -97,7 +97,7 @@ def starter(tiny_starter, monkeypatch):
 
 @pytest.fixture(scope='session')
 def tiny_default(tmp_path_factory, towers):
-    """The default model's config on tiny towers, as a model file."""
+    """The default model's config on tiny encoders, as a model file."""
     folder = tmp_path_factory.mktemp('default')
     config = Config.fromfile(tiny_run(folder, 'data', DEFAULT, towers))
     config.model.template = '{}'

@@ -24,14 +24,14 @@ FACE, UNIFORM, STARS, WALL, CAP = (200, 260), (520, 300), (100, 50), (200, 470),
 
 
 def require(*towers):
-    """Skip only where the towers are not on disk and there is no network."""
+    """Skip only where the encoders are not on disk and there is no network."""
     if all(map(is_on_disk, towers)):
         return
     address = urlsplit(os.environ.get('HTTPS_PROXY') or constants.ENDPOINT)
     try:
         socket.create_connection((address.hostname, address.port or 443), timeout=10).close()
     except OSError as error:
-        pytest.skip(f'the towers are not in the cache, and there is no network ({error})')
+        pytest.skip(f'the encoders are not in the cache, and there is no network ({error})')
 
 
 def predict(folder, *arguments):

@@ -1,4 +1,4 @@
-# The CAT-Seg baseline: the q and v weights of both towers are trained themselves.
+# The CAT-Seg baseline: the q and v weights of both encoders are trained themselves.
 _base_ = [
     '../_base_/models/clip_vit-b16.py',
     '../_base_/datasets/coco-stuff.py',

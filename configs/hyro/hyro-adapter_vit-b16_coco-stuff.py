@@ -1,4 +1,4 @@
-# HyRo as released: S and R act on the rows of every q, k and v matrix of both towers.
+# HyRo as released: S and R act on the rows of every q, k and v matrix of both encoders.
 _base_ = [
     '../_base_/models/clip_vit-b16.py',
     '../_base_/datasets/coco-stuff.py',

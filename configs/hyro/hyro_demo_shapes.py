@@ -12,7 +12,7 @@ model = dict(
     neck=dict(in_channels=[64, 64, 48], block_size=32),
     text_neck=dict(in_channels=[48], block_size=32),
     decode_head=dict(
-        type='CATSegHead',  # Random towers have no cosine worth starting from.
+        type='CATSegHead',  # Random encoders have no cosine worth starting from.
         in_channels=[64, 64, 48], channels=32, num_heads=2, num_layers=1, window_size=6, pad_to=8,
         up_channels=(16, 16), tap_channels=(16, 16), guidance_channels=(8, 8), group_size=8,
         chunk_size=8, with_cp=False),

@@ -1,4 +1,4 @@
-# The starter's baseline: the same towers, necks, data and steps, with CosineHead alone.
+# The starter's baseline: the same encoders, necks, data and steps, with CosineHead alone.
 _base_ = 'hyro_starter.py'
 
 model = dict(

@@ -55,7 +55,7 @@ class Benchmark:
 
     @torch.no_grad()
     def yardstick(self) -> float:
-        """Seconds for open_clip's plain ViT-B/16 image tower on five 384-pixel images."""
+        """Seconds for open_clip's plain ViT-B/16 image encoder on five 384-pixel images."""
         import open_clip
 
         settings = open_clip.get_model_config('ViT-B-16-quickgelu')

@@ -33,7 +33,7 @@ def open_model(
 ) -> OpenedModel:
     """Load a model by its name or its file, or the default one.
 
-    If the default's towers cannot be downloaded and the starter's are on disk, it is the starter.
+    If the default's encoders cannot be downloaded and the starter's are on disk, it is the starter.
     """
     if model is not None:
         path = zoo.find_model(model if isinstance(model, str) else Path(model))

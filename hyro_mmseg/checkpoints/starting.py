@@ -46,7 +46,7 @@ def start_from(config: Config, path: Path) -> list[str]:
 
 
 def trust_training_words(config: Config, path: Path) -> None:
-    """Stop a model from falling back on its towers for the words that the config now teaches it.
+    """Stop a model from falling back on its encoders for the words that the config now teaches it.
 
     :func:`start_from` calls this. Call it again after a change to the config's training data.
     """

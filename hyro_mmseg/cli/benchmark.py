@@ -104,6 +104,6 @@ def run(args: argparse.Namespace) -> None:
         how += ', compiled'
     print(f'{args.config} on {where}, {how}, torch {torch.__version__}\n{table}')
     print(
-        f"Ratios are to {yardstick:.3g} s: open_clip's ViT-B/16 image tower on five 384 px images."
+        f"Ratios are to {yardstick:.3g} s: open_clip's ViT-B/16 encoder on five 384 px images."
     )
     print(f'Authors: {_BASELINE}.')

@@ -44,7 +44,7 @@ def add_precision(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         '--precision',
         choices=PRECISIONS,
-        help='of the image towers and the head; float32 by default',
+        help='of the image encoders and the head; float32 by default',
     )
 
 

@@ -1,4 +1,4 @@
-"""Storing and multiplying most of the image towers' weights as 8-bit integers."""
+"""Storing and multiplying most of the image encoders' weights as 8-bit integers."""
 
 from pathlib import Path
 from typing import Any
@@ -34,7 +34,7 @@ def layers_to_quantize(model: Any) -> list[str]:
             _store_in_8_bits(model.graph, node)
     optimizer.remove_unused_nodes(model)
     if not names:
-        raise InputError("This model's towers have no linear layer to store in int8.")
+        raise InputError("This model's encoders have no linear layer to store in int8.")
     return names
 
 

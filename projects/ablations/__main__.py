@@ -39,7 +39,7 @@ def _parser() -> argparse.ArgumentParser:
     add('--device', default=get_device(), help='where to train and score')
     add('--pretrained', default='google/siglip2-base-patch16-224', help='a hub name or a folder')
     add('--guide', default='facebook/dinov2-small', help='likewise')
-    add('--image-model', help="with --text-model, a PairedBackbone's towers in their place")
+    add('--image-model', help="with --text-model, a PairedBackbone's encoders in their place")
     add('--text-model', help='see --image-model')
     add('--image-size', type=count, default=336, help='side of the square that the guide sees')
     add('--benchmarks', nargs='+', default=BENCHMARKS, metavar='NAME', help='to score on')

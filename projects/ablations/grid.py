@@ -20,7 +20,7 @@ class Row:
     """
     Attributes:
         neck, text_neck: Configs of necks for one level, if the row has necks.
-        adapter: The config of the image tower's adapters, if it has those.
+        adapter: The config of the image encoder's adapters, if it has those.
         adapter_rate: Their share of the learning rate.
         head: The config of its cost.
     """
@@ -33,7 +33,7 @@ class Row:
 
     @classmethod
     def read(cls, name: str, width: int) -> 'Row':
-        """The row of that name, for towers of ``width``."""
+        """The row of that name, for encoders of ``width``."""
         config = Config.fromfile(CONFIGS / f'{name}.py').to_dict()
         model = config['model']
         neck, text_neck = (

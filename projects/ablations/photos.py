@@ -1,4 +1,4 @@
-"""Photos and prompts, loaded and put through the frozen towers once for all trials."""
+"""Photos and prompts, loaded and put through the frozen encoders once for all trials."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,8 +20,8 @@ _LOAD = [{'type': 'LoadImage'}, {'type': 'LoadLabels'}]
 class Photos:
     """
     Attributes:
-        pixels: Normalised RGB ``(P, 3, size, size)``, for a row that changes the image tower.
-        dense: The frozen tower's embeddings of them, ``(P, D, grid, grid)``.
+        pixels: Normalised RGB ``(P, 3, size, size)``, for a row that changes the image encoder.
+        dense: The frozen encoder's embeddings of them, ``(P, D, grid, grid)``.
         labels: Class indices ``(H, W)`` for each.
         names, text: The classes, and their embeddings ``(K, D)``.
         class_weights: For training, a factor on each class's pixels.

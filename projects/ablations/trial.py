@@ -14,12 +14,12 @@ from projects.ablations.grid import Row
 from projects.ablations.photos import Photos
 
 _LENGTH = 10  # Every embedding starts at this length, so that any radius is a learned one.
-_TEXT_RATE = 0.1  # Slow text keeps the tower's sense of the words that training never shows.
+_TEXT_RATE = 0.1  # Slow text keeps the encoder's sense of the words that training never shows.
 _AT_ONCE = 32
 
 
 class Trial(nn.Module):
-    """A row's necks in front of its cost. Only adapters make it run the image tower."""
+    """A row's necks in front of its cost. Only adapters make it run the image encoder."""
 
     def __init__(self, row: Row, towers: Mapping) -> None:
         super().__init__()

@@ -30,7 +30,7 @@ def one_photo(predictor: Predictor) -> dict[str, float]:
     encoded, with_background = predictor.encode(photo), predictor.vocabulary('person', True)
     towers = partial(run_in, predictor.model.protocol.precision, predictor.model.backbone)
     tasks: dict[str, Callable] = {
-        'the image towers alone': lambda: towers(view)[-1].cpu(),
+        'the image encoders alone': lambda: towers(view)[-1].cpu(),
         'a photo': lambda: predictor.predict(photo, vocabulary),
         'an encoded photo': lambda: predictor.predict(encoded, vocabulary),
         'an encoded photo, unrefined': lambda: predictor.predict(encoded, vocabulary, refine=False),

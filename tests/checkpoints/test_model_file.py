@@ -160,7 +160,7 @@ def test_training_starts_from_a_model_file(tmp_path, data_root, towers, source, 
     assert 'Trained weights: from the checkpoint' in log_of(tmp_path / 'work')
 
     start, end = model.state_dict(), load_from_local(tmp_path / 'work' / 'iter_2.pth')['state_dict']
-    if source == PAIRED:  # Its towers have names, so the checkpoint has only their hash.
+    if source == PAIRED:  # Its encoders have names, so the checkpoint has only their hash.
         assert end.pop(BASE_DIGEST) == digest_of(model.base_weights.values())
         end.update(model.base_weights)
     assert_close({key: end[key] for key in start}, start, rtol=0, atol=1e-3)

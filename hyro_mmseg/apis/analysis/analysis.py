@@ -133,11 +133,11 @@ class Analysis:
 
     def _attention(self, view: Tensor) -> dict[str, dict[int, Tensor]]:
         backbone = self.model.backbone
-        rows = {'frozen tower': attention_maps(backbone, view)}
+        rows = {'frozen encoder': attention_maps(backbone, view)}
         if switches.adapters_in(backbone):
             with switches.towers_alone(self.model):
                 plain = attention_maps(backbone, view)
-            rows = {'without adapters': plain, 'with adapters': rows['frozen tower']}
+            rows = {'without adapters': plain, 'with adapters': rows['frozen encoder']}
         return {name: _some_blocks(maps) for name, maps in rows.items() if maps}
 
 

@@ -1,4 +1,4 @@
-"""Where the image tower's class token looks, or its patches on average if it has none.
+"""Where the image encoder's class token looks, or its patches on average if it has none.
 
 Fused attention kernels keep no weights, so they are worked out again from each layer's input.
 """

@@ -56,7 +56,7 @@ def costs(pixels: np.ndarray, prompts: Sequence[str], cost: Tensor, scores: Tens
 
 
 def attention(pixels: np.ndarray, maps: Mapping[str, Mapping[int, Tensor]]) -> Figure:
-    """A row of maps for each state of the tower. The maps of one block share their colours."""
+    """A row of maps for each state of the encoder. The maps of one block share their colours."""
     blocks = list(next(iter(maps.values())))
     figure, rows = _grid_of_maps(pixels, list(maps), [f'block {block}' for block in blocks])
     for panels, block in zip(rows.T, blocks, strict=True):

@@ -1,4 +1,4 @@
-"""Frozen pairs of an image tower and a text tower."""
+"""Frozen pairs of an image encoder and a text encoder."""
 
 from hyro_mmseg.models.backbones._distilled import DistilledBackbone
 from hyro_mmseg.models.backbones.adapters import HyRoAdapter, TunedWeightsAdapter

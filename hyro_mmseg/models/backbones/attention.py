@@ -11,7 +11,7 @@ _SEPARATE_NAMES = (('q_proj', 'k_proj', 'v_proj'), ('query', 'key', 'value'))
 
 @dataclass(frozen=True)
 class Attention:
-    """A self-attention layer of a tower.
+    """A self-attention layer of an encoder.
 
     Attributes:
         layer: The module that is called with the tokens.
@@ -41,7 +41,7 @@ class Attention:
 
 
 def attention_in(tower: nn.Module) -> list[Attention]:
-    """Find the attention layers of a tower from torch, open_clip or ``transformers``."""
+    """Find the attention layers of an encoder from torch, open_clip or ``transformers``."""
     found = []
     layer: Any
     for layer in tower.modules():

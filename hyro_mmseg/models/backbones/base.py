@@ -21,16 +21,16 @@ PROMPTS_AT_ONCE = 256
 
 
 class FrozenBackbone(BaseModule, ABC):
-    """An image tower and a text tower whose pretrained weights never change.
+    """An image encoder and a text encoder whose pretrained weights never change.
 
     Attributes:
-        mean, std: The RGB normalisation that the image tower was trained with, for 0..255.
-        image_size: Side of the square that the image tower sees.
+        mean, std: The RGB normalisation that the image encoder was trained with, for 0..255.
+        image_size: Side of the square that the image encoder sees.
         grid_size: Side of the grid of patches that it then gives.
         source: Where the weights came from, for the log.
-        aligned: Whether the towers were trained together, and so agree on words that we never show.
-        multilingual: Whether the text tower reads scripts other than Latin.
-        has_class_token: Whether the image tower's first token stands for the whole image.
+        aligned: Whether the encoders were trained together, and so agree on unseen words.
+        multilingual: Whether the text encoder reads scripts other than Latin.
+        has_class_token: Whether the image encoder's first token stands for the whole image.
         fetches_text_encoder: Whether the text encoder is a further download, and so is spared
             any word that the tree of concepts knows.
         weight_sources: The arguments that name the base weights, each with its hub name or path.
@@ -67,15 +67,15 @@ class FrozenBackbone(BaseModule, ABC):
         return []
 
     def image_attention(self) -> list[Attention]:
-        """The image tower's attention layers. By default, all that the backbone has."""
+        """The image encoder's attention layers. By default, all that the backbone has."""
         return attention_in(self)
 
     def text_attention(self) -> list[Attention]:
-        """The text tower's attention layers. By default, none."""
+        """The text encoder's attention layers. By default, none."""
         return []
 
     def add_adapters(self, image_adapter: Mapping | None, text_adapter: Mapping | None) -> None:
-        """Build the adapter of each config on every attention layer of its tower."""
+        """Build the adapter of each config on every attention layer of its encoder."""
         for name, config, find_layers in (
             ('image', image_adapter, self.image_attention),
             ('text', text_adapter, self.text_attention),
@@ -83,7 +83,7 @@ class FrozenBackbone(BaseModule, ABC):
             if not config:
                 continue
             if not (layers := find_layers()):
-                raise InputError(f'{self.source}: the {name} tower has no q, k and v to adapt.')
+                raise InputError(f'{self.source}: the {name} encoder has no q, k and v to adapt.')
             add_adapters(layers, config)
 
     def merge_adapters(self) -> None:
@@ -108,7 +108,7 @@ class FrozenBackbone(BaseModule, ABC):
 
 @contextmanager
 def adapted_once(tower: nn.Module) -> Iterator[None]:
-    """Within this block, each adapted weight of the tower is computed only once."""
+    """Within this block, each adapted weight of the encoder is computed only once."""
     with parametrize.cached(), solved_together(tower):
         yield
 
@@ -151,7 +151,7 @@ def checked_prompts(
         rows.append(tokenize(prompt))
         if len(rows[-1]) > limit:
             raise InputError(
-                f'The prompt {prompt[:80]!r}... has {len(rows[-1])} tokens, and the text tower '
+                f'The prompt {prompt[:80]!r}... has {len(rows[-1])} tokens, and the text encoder '
                 f'takes {limit}. Shorten that class name.'
             )
     return rows

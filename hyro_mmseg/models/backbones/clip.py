@@ -34,14 +34,14 @@ _LAST_BLOCKS = ('catseg', 'maskclip', 'sclip', 'clearclip')
 
 @MODELS.register_module()
 class CLIPBackbone(FrozenBackbone):
-    """open_clip's ViT and text towers, frozen, giving an embedding for every patch.
+    """open_clip's ViT and text encoders, frozen, giving an embedding for every patch.
 
     Args:
         model_name: An open_clip architecture. OpenAI's weights need the ``-quickgelu`` ones.
         pretrained: An open_clip tag, a local file, or ``None`` for random weights from ``seed``.
         taps: Blocks, counted from 0, whose raw output is returned before the dense embeddings.
         image_size: Images are resized to this square. By default, the one with 24 x 24 patches.
-        image_adapter, text_adapter: Config of an adapter for every attention layer of that tower.
+        image_adapter, text_adapter: Config of an adapter for every attention layer of that encoder.
         activation: Needed only for a local file whose ``model_name`` does not say ``quickgelu``.
         architecture: Entries that replace those of open_clip's config, to make a smaller CLIP.
         seed: Of the random weights.
@@ -194,7 +194,7 @@ def _config(model_name: str, overrides: Mapping) -> dict:
 
     config = open_clip.get_model_config(model_name) if model_name in open_clip.list_models() else {}
     vision, text = config.get('vision_cfg', {}), config.get('text_cfg', {})
-    # Any further setting describes towers that forward() and encode_text() would run wrongly.
+    # Any further setting describes encoders that forward() and encode_text() would run wrongly.
     if not (
         config.keys() - {'quick_gelu'} == {'embed_dim', 'vision_cfg', 'text_cfg'}
         and vision.get('patch_size')

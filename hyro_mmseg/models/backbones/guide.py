@@ -34,7 +34,7 @@ class Guide(nn.Module):
     def forward(self, images: Tensor) -> list[Tensor]:
         """Map square RGB images from 0 to 1 to the taps, then the last block's patches, as NCHW.
 
-        Each has gone through the tower's final norm.
+        Each has gone through the encoder's final norm.
         """
         mean, std = (images.new_tensor(values).view(3, 1, 1) for values in (_MEAN, _STD))
         states = self.tower((images - mean) / std, output_hidden_states=True).hidden_states[1:]

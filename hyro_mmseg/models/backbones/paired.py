@@ -31,7 +31,7 @@ class PairedBackbone(FrozenBackbone):
         taps: Blocks, counted from 0, whose raw output is returned before the dense embeddings.
         image_size: Images are resized to this square.
         train_image_size: The same in training, if it is another.
-        image_adapter, text_adapter: Config of an adapter for every attention layer of that tower.
+        image_adapter, text_adapter: Config of an adapter for every attention layer of that encoder.
     """
 
     mean = (123.675, 116.28, 103.53)
@@ -58,7 +58,7 @@ class PairedBackbone(FrozenBackbone):
             if not hasattr(config, 'hidden_size'):
                 raise InputError(
                     f'{name} is a {config.model_type} model, and PairedBackbone takes two single '
-                    'towers. For SigLIP use SigLIPBackbone, and for CLIP use CLIPBackbone.'
+                    'encoders. For SigLIP use SigLIPBackbone, and for CLIP use CLIPBackbone.'
                 )
         if image.hidden_size != text.hidden_size:
             raise InputError(
@@ -84,7 +84,7 @@ class PairedBackbone(FrozenBackbone):
         return attention_in(self.text_tower)
 
     def train(self, mode: bool = True) -> 'PairedBackbone':
-        super().train(False)  # The towers have dropout.
+        super().train(False)  # The encoders have dropout.
         self._in_training = mode
         return self
 

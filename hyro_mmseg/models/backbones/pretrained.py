@@ -1,4 +1,4 @@
-"""Loading towers and tokenizers through ``transformers``, from a hub name or a folder."""
+"""Loading encoders and tokenizers through ``transformers``, from a hub name or a folder."""
 
 import hashlib
 import json
@@ -30,7 +30,7 @@ def load_tower(name: str, setting: str, kind: str = 'AutoModel') -> Any:
     folder = local_folder(name, MODEL_FILES)
     if folder is None or torch.is_inference_mode_enabled():
         return model
-    # Hashing reads all of SigLIP 2's text tower, 1.1 GB, where cached prompts need none of it.
+    # Hashing reads all of SigLIP 2's text encoder, 1.1 GB, where cached prompts need none of it.
     # So it is done once for these files, and not in every process.
     note = _note_of_hashes(folder, kind)
     if not _recall_hashes(model, note) and _write_hashes(model, note):

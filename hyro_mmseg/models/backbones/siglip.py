@@ -26,7 +26,7 @@ _WHOLE_VIEW_WEIGHT = 0.5  # beside a tile's weight of 1
 
 @MODELS.register_module()
 class SigLIPBackbone(FrozenBackbone):
-    """The towers of SigLIP or SigLIP 2, frozen, giving an embedding for every patch.
+    """The encoders of SigLIP or SigLIP 2, frozen, giving an embedding for every patch.
 
     A patch's embedding is what the attention-pooling head would pool if it looked at that patch
     alone. Text embeddings are kept in a cache on disk.
@@ -41,7 +41,7 @@ class SigLIPBackbone(FrozenBackbone):
         guide_size: Side of the square that the guide sees.
         guide_sharpness: A higher one gives more weight to the most similar patches.
         train_tiles, train_guide_size: The same in training, if they differ.
-        image_adapter, text_adapter: Config of an adapter for every attention layer of that tower.
+        image_adapter, text_adapter: Config of an adapter for every attention layer of that encoder.
     """
 
     mean = std = (127.5, 127.5, 127.5)
@@ -92,7 +92,7 @@ class SigLIPBackbone(FrozenBackbone):
         self.add_adapters(image_adapter, text_adapter)
 
     def train(self, mode: bool = True) -> 'SigLIPBackbone':
-        super().train(False)  # The towers may have dropout.
+        super().train(False)  # The encoders may have dropout.
         self.training = mode
         return self
 
@@ -136,7 +136,7 @@ class SigLIPBackbone(FrozenBackbone):
         ]
 
     def _encode_views(self, views: Tensor) -> list[Tensor]:
-        """The taps and the dense embeddings of images of the tower's own size."""
+        """The taps and the dense embeddings of images of the encoder's own size."""
         tower = self.image_tower
         x, states = tower.embeddings(views), []
         for block in tower.encoder.layers:

@@ -1,4 +1,4 @@
-"""Keeping a slow text tower's embeddings on disk, for every later process."""
+"""Keeping a slow text encoder's embeddings on disk, for every later process."""
 
 from collections.abc import Callable, Sequence
 
@@ -14,7 +14,7 @@ MAX_BYTES = 2**28
 
 
 class TextCache:
-    """Embeddings by their tokens and the tower's weights, in the Hugging Face assets folder."""
+    """Embeddings by their tokens and the encoder's weights, in the Hugging Face assets folder."""
 
     def __init__(self, tower: nn.Module) -> None:
         from huggingface_hub import constants

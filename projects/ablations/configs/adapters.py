@@ -1,4 +1,4 @@
-# S and R in the necks, and on the image tower's q, k and v as in the released model.
+# S and R in the necks, and on the image encoder's q, k and v as in the released model.
 _base_ = 'hyro_mmseg::hyro/hyro_vit-b16_coco-stuff.py'
 
 model = dict(

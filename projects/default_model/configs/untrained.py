@@ -1,4 +1,4 @@
-# The default model's towers, prompts and test protocol, with nothing trained.
+# The default model's encoders, prompts and test protocol, with nothing trained.
 _base_ = 'hyro_mmseg::hyro/hyro_siglip2.py'
 
 model = dict(

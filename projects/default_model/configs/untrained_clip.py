@@ -1,4 +1,4 @@
-# The towers, prompts and test protocol of the main config on CLIP, with nothing trained.
+# The encoders, prompts and test protocol of the main config on CLIP, with nothing trained.
 _base_ = 'hyro_mmseg::hyro/hyro_vit-b16_coco-stuff.py'
 
 model = dict(

@@ -1,4 +1,4 @@
-# The towers, prompts and test protocol of the main config on SigLIP 2, with nothing trained.
+# The encoders, prompts and test protocol of the main config on SigLIP 2, with nothing trained.
 _base_ = 'hyro_mmseg::hyro/hyro_siglip2-b16_coco-stuff.py'
 
 model = dict(
