@@ -64,7 +64,8 @@ def expand(
         else:  # Nothing says which trained words would take the pixels of the unplaced one.
             others = background_words(model, (), vocabulary)
         things = _everything_else([sense for sense, _ in placed], others, trained)
-        expanded = add_background(expanded, [word for word in things if word not in taken])
+        left_out = taken | _confusable_backdrops(model, expanded)
+        expanded = add_background(expanded, [word for word in things if word not in left_out])
     return ExpandedVocabulary(**vars(expanded), senses=tuple(map(senses.get, range(len(expanded)))))
 
 
@@ -124,6 +125,14 @@ def _everything_else(
             siblings += tree.kinds(lineage[1])  # No trained word tells a guitar from a violin.
     words = [*others, *_spellings(siblings, trained)]
     return [word for word in dict.fromkeys(words) if tree.find(word) not in kin]
+
+
+def _confusable_backdrops(model: Any, vocabulary: Vocabulary) -> set[str]:
+    """The trained backdrops that are close to a thing asked for: a railroad takes train wheels."""
+    tree, trained = concept_tree(), model.zero_shot.prompts
+    natures = {word: tree.natures.get(tree.find(word) or '') for word in trained}
+    far = far_from(model, [word for word in vocabulary.prompts if natures.get(word) == 'thing'])
+    return {word for word in trained if natures[word] == 'backdrop'}.difference(far)
 
 
 def _within_listed(sense: Sense, listed: Sequence[Sense]) -> list[Sense]:
