@@ -49,8 +49,10 @@ def test_int8_rounds_the_towers_alone_and_keeps_the_scores_close(model, tmp_path
     assert main(['onnx', str(model), '--classes', *CLASSES, *flags]) == 0
     stored = onnx.load('model.onnx').graph.initializer
     assert not any('in_proj_weight' in one.name for one in stored)
-    rounded = [one.dims for one in stored if one.data_type == onnx.TensorProto.INT8]
-    shapes = [dims for dims in rounded if len(dims) == 2]
+    rounded = [x for x in stored if x.data_type == onnx.TensorProto.INT8 and len(x.dims) == 2]
+    only_stored = [one.dims for one in rounded if one.name.endswith('_integers')]
+    assert all(TINY_HEAD['channels'] < outputs < inputs for inputs, outputs in only_stored)
+    shapes = [one.dims for one in rounded if not one.name.endswith('_integers')]
     width = shapes[0][0]
     assert shapes.count([width, width]) >= 8  # q, k, v and their output, in two blocks or more
     assert all(TINY_HEAD['channels'] < inputs <= outputs for inputs, outputs in shapes)

@@ -6,6 +6,8 @@ load_from = 'work_dirs/hyro_mini_distil/iter_3000.pth'
 model = dict(
     backbone=dict(_delete_=True, type='DistilledBackbone', image_size=336),
     frozen=['backbone'],
+    # More words are left to the plain cosine than in the default model.
+    zero_shot=dict(familiar=(0.65, 0.85), min_trust=0.0),
     train_cfg=dict(feature_cache_dir='work_dirs/student_features'),
     test_cfg=dict(view_size=336))
 

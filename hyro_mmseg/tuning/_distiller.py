@@ -94,14 +94,15 @@ class _Encoders(nn.Module):
     def __init__(self, student: Any, teacher: SigLIPBackbone) -> None:
         super().__init__()
         self.frozen = nn.ModuleList([student.guide, teacher.image_tower])
-        self._encode_image, self._unguided = student.encode_image, teacher.encode_unguided
+        self._encode_image, self._last_block_of = student.encode_image, student.last_block_of
+        self._unguided = teacher.encode_unguided
         self._tiles, self._sharpness = teacher.train_tiles, teacher.guide_sharpness
 
     @torch.no_grad()
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         _, inputs = self._encode_image(images)
         # The student's DINOv2 is the teacher's guide, so one pass serves both.
-        patches = inputs[:, -self.frozen[0].tower.config.hidden_size :]  # type: ignore[union-attr]
+        patches = self._last_block_of(inputs)
         dense = average_similar(self._unguided(images, self._tiles)[-1], patches, self._sharpness)
         return inputs.half(), F.normalize(dense, dim=1).half()
 

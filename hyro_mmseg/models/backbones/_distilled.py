@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from hyro_mmseg.errors import InputError
 from hyro_mmseg.models.backbones._siglip_text import SigLIPText
 from hyro_mmseg.models.backbones.base import FrozenBackbone, grid_of
-from hyro_mmseg.models.backbones.guide import Guide
+from hyro_mmseg.models.backbones.guide import Guide, average_similar
 from hyro_mmseg.models.backbones.pretrained import is_on_disk, load_tokenizer, load_tower
 
 
@@ -29,6 +29,8 @@ class DistilledBackbone(FrozenBackbone):
         blocks: Those that the projection reads, beside the last one.
         image_size: Images are resized to this square.
         channels: Widths of the projection's hidden layer, its bottleneck and its output.
+        sharpness: In testing, each embedding becomes a mean over the patches that DINOv2 finds
+            similar, as the teacher's do. A higher one gives more weight to the most similar.
         multilingual: Whether the text encoder reads scripts other than Latin.
     """
 
@@ -44,6 +46,7 @@ class DistilledBackbone(FrozenBackbone):
         blocks: Sequence[int] = (8,),
         image_size: int = 336,
         channels: Sequence[int] = (1024, 256, 768),
+        sharpness: float = 15.0,
         multilingual: bool = True,
     ) -> None:
         super().__init__()
@@ -59,11 +62,12 @@ class DistilledBackbone(FrozenBackbone):
         self.register_buffer('text_hash', torch.zeros(32, dtype=torch.uint8))
         self.image_size, self.grid_size = image_size, grid_of(image_size, self.guide.patch_size)
         self.source, self.weight_sources = image_model, {'image_model': image_model}
-        self.multilingual = multilingual
+        self.sharpness, self.multilingual = sharpness, multilingual
         self._text_model, self._tap_count = text_model, len(taps)
 
     def train(self, mode: bool = True) -> 'DistilledBackbone':
         super().train(False)  # DINOv2 may have dropout.
+        self.training = mode
         return self
 
     def image_towers(self) -> list[nn.Module]:
@@ -71,15 +75,23 @@ class DistilledBackbone(FrozenBackbone):
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         taps, inputs = self.encode_image(images)
-        return (*taps, self.project(inputs.movedim(1, -1)).movedim(-1, 1))
+        dense = self.project(inputs.movedim(1, -1)).movedim(-1, 1)
+        if not self.training:
+            unit = F.normalize(dense, dim=1)
+            dense = average_similar(unit, self.last_block_of(inputs), self.sharpness)
+        return (*taps, dense)
 
     def encode_image(self, images: Tensor) -> tuple[list[Tensor], Tensor]:
-        """Run DINOv2, and give the taps and what the projection reads, with the last block last."""
+        """Run DINOv2, and give the taps and the blocks that the projection reads."""
         size = (self.image_size, self.image_size)
         if images.shape[-2:] != size:
             images = F.interpolate(images, size, mode='bilinear', antialias=True)
         levels = self.guide((images + 1) / 2)
         return levels[: self._tap_count], torch.cat(levels[self._tap_count :], dim=1)
+
+    def last_block_of(self, inputs: Tensor) -> Tensor:
+        """Take DINOv2's last block from the blocks that :meth:`encode_image` gave."""
+        return inputs[:, -self.guide.tower.config.hidden_size :]
 
     def project(self, patches: Tensor) -> Tensor:
         """Map what :meth:`encode_image` gave, as ``(..., C)``, to dense embeddings ``(..., D)``."""
