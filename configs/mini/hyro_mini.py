@@ -9,7 +9,7 @@ model = dict(
     # More words are left to the plain cosine than in the default model.
     zero_shot=dict(familiar=(0.65, 0.85), min_trust=0.0),
     train_cfg=dict(feature_cache_dir='work_dirs/student_features'),
-    test_cfg=dict(view_size=336))
+    test_cfg=dict(view_size=336, refine_side=256))
 
 test_pipeline = [
     dict(type='LoadImage'),

@@ -14,25 +14,27 @@ from torch import Tensor
 
 from hyro_mmseg._inference.maps import ScoreMaps, resize, shrink_to_fit
 
-COARSE_SIDE = 256
+COARSE_SIDE, FINEST_SIDE = 256, 2048
 # The longest side of the photo's copy, the distances to the neighbours, and the number of rounds.
 _LEVELS = (
     (COARSE_SIDE, (1, 2, 4, 8, 12), 5),
     (512, (1, 2), 2),
     (1024, (1, 2), 2),
-    (2048, (1, 2), 1),
+    (FINEST_SIDE, (1, 2), 1),
 )
 _TEMPERATURE = 0.1  # in units of the local spread of each colour
 
 
-def refine_edges(scores: ScoreMaps, photo: Tensor, max_values: int = 2**25) -> ScoreMaps:
+def refine_edges(
+    scores: ScoreMaps, photo: Tensor, max_values: int = 2**25, longest_side: int = FINEST_SIDE
+) -> ScoreMaps:
     """Enlarge the maps along the edges of ``photo``, ``(3, H, W)`` of any type and range.
 
-    They stop growing before they hold more than ``max_values``, which bounds the memory.
+    They stop growing at ``longest_side``, and before they hold more than ``max_values``.
     """
     maps, done = scores.maps, None
     for side, distances, rounds in _LEVELS:
-        size = shrink_to_fit(photo.shape[1:], side)
+        size = shrink_to_fit(photo.shape[1:], min(side, longest_side))
         if len(maps) == 1 or size == done or (done and len(maps) * size[0] * size[1] > max_values):
             break
         small = F.interpolate(photo[None], size, mode='bilinear', antialias=True)[0]

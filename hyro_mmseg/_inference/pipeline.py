@@ -43,7 +43,7 @@ def label_features(
     if not (protocol.refine and protocol.mode == 'whole' and classes_to_look_for(vocabulary)):
         return label_photo(tiles, photo, vocabulary, protocol, size)
     scores = look_closer(model, class_scores(next(tiles), protocol), photo, query, protocol)
-    return label_refined(scores, photo, len(vocabulary), size or own_size, protocol.keep_scores)
+    return label_refined(scores, photo, len(vocabulary), size or own_size, protocol)
 
 
 def look_closer(
@@ -94,13 +94,14 @@ def label_photo(
         if not protocol.refine:
             return label_unrefined(prompts, vocabulary, protocol, size)
         scores = class_scores(prompts, protocol)
-        return label_refined(scores, photo, len(vocabulary), size, protocol.keep_scores)
+        return label_refined(scores, photo, len(vocabulary), size, protocol)
 
     maps = (drop_losing_classes(class_scores(one, protocol), _LEAST_IN_A_TILE) for one in tiles)
     if protocol.refine:
         budget = _TILE_VALUES // (2 * sum(place.top == 0 for place in places))  # Two rows are held.
         pairs = zip(maps, places, strict=True)
-        maps = (refine_edges(scores, place.of(photo), budget) for scores, place in pairs)
+        side = protocol.refine_side
+        maps = (refine_edges(scores, place.of(photo), budget, side) for scores, place in pairs)
     scaled = [place.scaled(own_size, size) for place in places]
     return blend_tiles(scaled, maps, len(vocabulary), protocol.keep_scores)
 
@@ -132,11 +133,11 @@ def label_unrefined(
 
 
 def label_refined(
-    scores: ScoreMaps, photo: Tensor, num_classes: int, size: tuple[int, int], keep_scores: bool
+    scores: ScoreMaps, photo: Tensor, num_classes: int, size: tuple[int, int], protocol: Protocol
 ) -> LabelMap:
     """Move the boundaries of coarse class scores onto the photo's edges, and label each pixel."""
-    refined = refine_edges(drop_losing_classes(scores), photo)
-    result = label_pixels(refined, num_classes, size, keep_scores)
+    refined = refine_edges(drop_losing_classes(scores), photo, longest_side=protocol.refine_side)
+    result = label_pixels(refined, num_classes, size, protocol.keep_scores)
     if result.scores is not None:  # A class that wins nowhere is not refined, and still loses.
         below_best = torch.nextafter(result.confidence, result.confidence.new_zeros(()))
         for index, coarse in zip(*scores, strict=True):

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hyro_mmseg._cost_volume import DROPPED_LOGIT
+from hyro_mmseg._inference.edges import COARSE_SIDE, FINEST_SIDE
 from hyro_mmseg._inference.prompts import PromptScores
 from hyro_mmseg._inference.tiles import Tile, tiles_of
 from hyro_mmseg.errors import InputError
@@ -50,7 +51,8 @@ class Protocol:
             faster, and changes the result.
         crop_size, stride: Of the tiles, as a side or a height and width. By default they overlap
             by a quarter.
-        refine: Move the boundaries onto the photo's own edges.
+        refine, refine_side: Move the boundaries onto the photo's own edges, on copies of it up to
+            that side. A smaller one is faster, and less exact.
         precision: The type that the image encoders and the head compute in.
         min_area, min_score: With ``'windows'`` and a background, a class is dropped if it wins at
             most that share of the objects' pixels, and a pixel below that score is background.
@@ -69,6 +71,7 @@ class Protocol:
     precision: str = 'float32'
     min_area: float = 0.0
     min_score: float = 0.0
+    refine_side: int = FINEST_SIDE
 
     def __post_init__(self) -> None:
         for name, choices in (
@@ -82,6 +85,8 @@ class Protocol:
                 )
         if self.shortlist is not None and not (type(self.shortlist) is int and self.shortlist > 0):
             raise InputError(f'test_cfg.shortlist is a count from 1, not {self.shortlist!r}.')
+        if type(self.refine_side) is not int or self.refine_side < COARSE_SIDE:
+            raise InputError(f'test_cfg.refine_side starts at 256, not {self.refine_side!r}.')
         if self.mode == 'slide':
             crop, stride = self._tiling
             if not all(0 < step <= side for side, step in zip(crop, stride, strict=True)):

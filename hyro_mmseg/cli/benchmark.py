@@ -103,7 +103,5 @@ def run(args: argparse.Namespace) -> None:
     if args.compile:
         how += ', compiled'
     print(f'{args.config} on {where}, {how}, torch {torch.__version__}\n{table}')
-    print(
-        f"Ratios are to {yardstick:.3g} s: open_clip's ViT-B/16 encoder on five 384 px images."
-    )
+    print(f"Ratios are to {yardstick:.3g} s: open_clip's ViT-B/16 encoder on five 384 px images.")
     print(f'Authors: {_BASELINE}.')
