@@ -79,14 +79,14 @@ def test_the_other_words_say_which_language_a_word_is_in():
 
 def test_a_word_finds_its_place_by_embedding():
     concepts = list(concept_tree().natures)
-    alike = {'köpek': 'dog', 'retreat': 'hut'}
+    alike = {'hundur': 'dog', 'retreat': 'hut'}
 
     class OneAxisEach:
         def embed_prompts(self, words):
             axes = [concepts.index(w) if (w := alike.get(x, x)) in concepts else -1 for x in words]
             return torch.eye(len(concepts) + 1)[axes]
 
-    assert find_senses(OneAxisEach(), ['köpek', 'retreat', 'xqzt']) == [
+    assert find_senses(OneAxisEach(), ['hundur', 'retreat', 'xqzt']) == [
         Sense('dog', 'likely translation'),
         Sense('hut', 'related'),
         None,
