@@ -6,8 +6,7 @@ load_from = 'work_dirs/hyro_mini_distil/iter_3000.pth'
 model = dict(
     backbone=dict(_delete_=True, type='DistilledBackbone', image_size=336),
     frozen=['backbone'],
-    # More words are left to the plain cosine than in the default model.
-    zero_shot=dict(familiar=(0.65, 0.85), min_trust=0.0),
+    zero_shot=dict(min_trust=0.0),  # The most unfamiliar words are left to the plain cosine.
     train_cfg=dict(feature_cache_dir='work_dirs/student_features'),
     test_cfg=dict(view_size=336, refine_side=256))
 

@@ -36,6 +36,7 @@ def choose_objects(candidates: Candidates, view: View) -> Chosen:
     """Score the candidates, and keep the good ones that do not overlap a better one."""
     overlaps = overlaps_of(candidates.logits > 0)
     scores = score(describe(candidates, view, overlaps))
+    scores[view.spills(candidates.logits > 0, candidates.labels)] = 0
     kept = choose(scores, overlaps)
     return Chosen(candidates.logits[kept], candidates.labels[kept], scores[kept])
 

@@ -16,6 +16,7 @@ from hyro_mmseg._objects.ranking import Chosen, choose_objects
 from hyro_mmseg._objects.sam import Sam, SamFeatures
 from hyro_mmseg._objects.views import NO_THING, View, connected_parts, to_grid, views_of
 from hyro_mmseg._prediction import Prediction
+from hyro_mmseg._words.concepts import part_classes
 from hyro_mmseg.vocabulary import IGNORE_INDEX
 
 MAX_OBJECTS = 100
@@ -47,7 +48,9 @@ def find_objects(
 
     labels, taken = result.labels.copy(), result.labels == IGNORE_INDEX  # No object gets nodata.
     objects: list[Instance] = []
+    of_wholes = part_classes(result.vocabulary)
     for view in views_of(largest[:limit], confidence, unit):
+        view = view._replace(part_classes=of_wholes)
         features = sam.encode(result.image[view.window], view.input_size)
         chosen = _redrawn(sam, features, view, _search(sam, features, view))
         _clear_fringe(labels[view.window], taken[view.window], view, chosen, things)
@@ -95,8 +98,8 @@ def _redrawn(sam: Sam, features: SamFeatures, view: View, chosen: Chosen) -> Cho
     before = np.array([without_specks(logits) > 0 for logits in chosen.logits])
     logits = pulled_to_labels(ask_about_boxes(sam, features, before)[0], chosen.labels, view)
     shared, either = (before & (logits > 0)).sum((1, 2)), (before | (logits > 0)).sum((1, 2))
-    is_same_object = (2 * shared > either)[:, None, None]
-    logits = np.where(is_same_object, logits, chosen.logits)
+    is_same_object = (2 * shared > either) & ~view.spills(logits > 0, chosen.labels)
+    logits = np.where(is_same_object[:, None, None], logits, chosen.logits)
     # Where two masks claim a cell, the surer one keeps it.
     runner_up = np.sort(logits, axis=0)[-2].clip(0) if len(logits) > 1 else 0
     rival = np.where(logits == logits.max(0), runner_up, logits.max(0).clip(0))

@@ -14,6 +14,7 @@ NO_THING = -1
 _SHORT_SIDE, _LONG_SIDE = 448, 672
 _STRIDE = 4  # of SAM's masks
 _MARGIN = 0.08  # around the parts in a window, as a share of their longer side
+_MOST_SPILT = 0.12  # of the mask of a part
 _NARROWEST = 0.4  # A window is never a smaller share of a side of the photo or tile.
 
 
@@ -26,6 +27,7 @@ class View(NamedTuple):
         confidence: ``(h, w)``, of those labels.
         cell: A cell's height and width, as shares of the side of a square as large as the photo
             or tile.
+        part_classes: The classes that are parts of things, such as coats and wheels.
     """
 
     window: tuple[slice, slice]
@@ -33,6 +35,7 @@ class View(NamedTuple):
     parts: np.ndarray
     confidence: np.ndarray
     cell: tuple[float, float]
+    part_classes: tuple[int, ...] = ()
 
     @property
     def classes(self) -> np.ndarray:
@@ -47,6 +50,11 @@ class View(NamedTuple):
     def input_size(self) -> tuple[int, int]:
         """The size at which SAM encodes the window."""
         return _STRIDE * self.labels.shape[0], _STRIDE * self.labels.shape[1]
+
+    def spills(self, masks: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Whether each mask is of a part, and spreads past it. SAM would give a coat its wearer."""
+        outside = (masks & (self.labels != labels[:, None, None])).sum((1, 2))
+        return np.isin(labels, self.part_classes) & (outside > _MOST_SPILT * masks.sum((1, 2)))
 
 
 def connected_parts(

@@ -69,17 +69,30 @@ def concept_tree() -> ConceptTree:
 def countable_classes(vocabulary: Vocabulary) -> tuple[int, ...]:
     """The indices of the classes that come as objects, unlike sky, grass or the background.
 
-    A class is judged by its name, or else by its prompts. One that is not in the tree is countable.
+    One that is not in the tree is countable.
     """
+    natures, concepts = concept_tree().natures, _concepts_of(vocabulary)
+    return tuple(i for i, concept in concepts.items() if not concept or natures[concept] == 'thing')
+
+
+def part_classes(vocabulary: Vocabulary) -> tuple[int, ...]:
+    """The indices of the classes that are a part of a thing or are worn by one, as a coat is."""
     tree = concept_tree()
+    return tuple(
+        index
+        for index, concept in _concepts_of(vocabulary).items()
+        if concept and any(tree.natures[whole] == 'thing' for whole in tree.wholes(concept))
+    )
 
-    def is_countable(index: int) -> bool:
+
+def _concepts_of(vocabulary: Vocabulary) -> dict[int, str | None]:
+    """The concept of each class but the background, by its name or else by its prompts."""
+
+    def concept_of(index: int) -> str | None:
         words = (vocabulary.names[index].split(', ')[0], *vocabulary.prompts_of(index))
-        concept = next(filter(None, map(tree.find_noun, words)), None)
-        return concept is None or tree.natures[concept] == 'thing'
+        return next(filter(None, map(concept_tree().find_noun, words)), None)
 
-    classes = (index for index in range(len(vocabulary)) if index != vocabulary.background)
-    return tuple(filter(is_countable, classes))
+    return {i: concept_of(i) for i in range(len(vocabulary)) if i != vocabulary.background}
 
 
 def read_table(name: str) -> Iterator[dict[str, str]]:

@@ -1,5 +1,7 @@
 """From a label map to objects."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -81,3 +83,12 @@ def test_tiles_find_small_objects_in_a_large_photo_and_cut_none(predictor):
 def test_a_photo_of_any_shape_that_is_all_one_thing(predictor, size):
     whole = Prediction(np.zeros(size, int), None, np.zeros((*size, 3), np.uint8), CLASSES)
     assert [one.area for one in predictor.find_objects(whole).objects] == [size[0] * size[1]]
+
+
+@pytest.mark.parametrize(('name', 'width'), [('dog', 160), ('coat', 132)])
+def test_a_thing_grows_to_its_edges_but_a_part_does_not_take_its_whole(predictor, name, width):
+    before = meadow([(40, 70, 200, 180)])
+    before.labels[70:180, 172:200] = 2
+    vocabulary = Vocabulary.of([name, *CLASSES.names[2:], 'road'])
+    (found,) = predictor.find_objects(replace(before, vocabulary=vocabulary)).objects
+    assert found.box[2] - found.box[0] == pytest.approx(width, abs=3)
