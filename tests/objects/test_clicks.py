@@ -64,17 +64,18 @@ def test_bad_prompts(predictor, photo, prompt, message):
 
 @pytest.mark.parametrize('roles', [[Role.INSIDE], [Role.TOP_LEFT, Role.BOTTOM_RIGHT]])
 def test_sam_agrees_with_transformers_at_its_own_size(tiny_sam, roles):
-    from transformers import Sam2ImageProcessor, Sam2Model
+    import transformers as hf
 
+    processor = getattr(hf, 'Sam2ImageProcessor', None) or hf.Sam2ImageProcessorFast  # in 5.0
     sam, pixels = Sam(tiny_sam, torch.device('cpu')), noise_photo(130, 130)[:128, :128]
     places = np.array([[[20.0, 30], [90, 100]]])[:, : len(roles)]
     ours = sam.decode(sam.encode(pixels, (128, 128)), (places + 0.5) / 128, roles)
 
-    inputs = Sam2ImageProcessor(do_resize=False)(pixels, return_tensors='pt').pixel_values
+    inputs = processor(do_resize=False)(pixels, return_tensors='pt').pixel_values
     given = torch.tensor(places).float()
     prompt = {'input_boxes': given.view(1, 1, 4)} if roles[1:] else {'input_points': given[None]}
     with torch.no_grad():
-        theirs = Sam2Model.from_pretrained(tiny_sam)(
+        theirs = hf.Sam2Model.from_pretrained(tiny_sam)(
             inputs, multimask_output=len(roles) == 1, **prompt
         )
     expected = theirs.pred_masks[0].numpy()

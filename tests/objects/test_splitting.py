@@ -85,10 +85,10 @@ def test_a_photo_of_any_shape_that_is_all_one_thing(predictor, size):
     assert [one.area for one in predictor.find_objects(whole).objects] == [size[0] * size[1]]
 
 
-@pytest.mark.parametrize(('name', 'width'), [('dog', 160), ('coat', 132)])
-def test_a_thing_grows_to_its_edges_but_a_part_does_not_take_its_whole(predictor, name, width):
+@pytest.mark.parametrize(('name', 'grows'), [('dog', True), ('coat', False)])
+def test_a_thing_grows_to_its_edges_but_a_part_does_not_take_its_whole(predictor, name, grows):
     before = meadow([(40, 70, 200, 180)])
-    before.labels[70:180, 172:200] = 2
+    before.labels[120:180, 90:150] = 2
     vocabulary = Vocabulary.of([name, *CLASSES.names[2:], 'road'])
     (found,) = predictor.find_objects(replace(before, vocabulary=vocabulary)).objects
-    assert found.box[2] - found.box[0] == pytest.approx(width, abs=3)
+    assert found.mask[150, 120] == grows

@@ -55,7 +55,10 @@ def film(shapes, count, shake=0, merge=False, seed=0, dull=False):
             Instance.from_mask(owners == index, str(index), shapes[index].label)
             for index in np.unique(owners[owners >= 0])
         ]
-        if merge and len(objects) > 1 and cv2.connectedComponents(np.uint8(owners >= 0))[0] == 2:
+        # Where a shape exactly covers its twin, the picture shows both alike.
+        are_twins = len({(one.colour, one.square, one.radius) for one in shapes}) < len(shapes)
+        touch = cv2.connectedComponents(np.uint8(owners >= 0))[0] == 2
+        if merge and touch and (len(objects) > 1 or are_twins):
             objects = [Instance.from_mask(owners >= 0, 'merged', 0)]
         yield image, sorted(objects, key=lambda one: one.box)
 

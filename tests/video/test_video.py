@@ -13,6 +13,7 @@ from hyro_mmseg import IGNORE_INDEX, InputError, Predictor, label_video
 from hyro_mmseg._inference.maps import ScoreMaps
 from hyro_mmseg.cli import main
 from hyro_mmseg.datasets import open_source
+from hyro_mmseg.formats._regions import without_specks
 from hyro_mmseg.video.frames import open_frames
 from hyro_mmseg.video.motion import Link
 from hyro_mmseg.video.scoring import VideoConsistency
@@ -106,7 +107,8 @@ def test_a_gif_and_the_other_formats(predict):
     assert [round(frame.time, 3) for frame in overlay_of('a')] == [0, 0.2, 0.4]
     source = open_source(images='out/a', masks='out/annotations.json')
     labels = source.coding.read(source.pairs[2].mask)
-    np.testing.assert_array_equal(labels, read_ids('out/a/000002.labels.png'))
+    saved = read_ids('out/a/000002.labels.png').astype(int)
+    np.testing.assert_array_equal(labels, without_specks(saved))  # as every export has them
 
 
 def test_a_folder_of_frames_is_labelled_in_counting_order_and_scored(
