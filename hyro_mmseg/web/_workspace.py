@@ -19,7 +19,7 @@ IDLE_SECONDS = 24 * 3600
 EXAMPLES_FOLDER = Path(str(files('skimage') / 'data'))
 # Photos that scikit-image ships: NASA's and SpaceX's are in the public domain, the others CC0.
 EXAMPLES = {
-    'astronaut.png': 'face, hair, jacket, helmet, flag',
+    'astronaut.png': 'face, hair, spacesuit, helmet, flag',
     'coffee.png': 'cup, spoon, table',
     'chelsea.png': 'eye, ear, fur',
     'rocket.jpg': 'rocket, tower, sky',

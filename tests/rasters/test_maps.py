@@ -86,7 +86,7 @@ def traced(pixels, monkeypatch, window, vocabulary=None, kind=ByLevel, **options
 @pytest.mark.parametrize('refine', [False, True])
 def test_windows_give_the_labels_of_the_whole_in_its_coordinates(monkeypatch, refine):
     monkeypatch.setattr(_raster_windows, 'WINDOW', 48)
-    pixels = with_collar(noise_photo(100, 135) * np.uint16(16) + 1)
+    pixels = with_collar(noise_photo(100, 135).astype(np.uint16) * 16 + 1)
     path = write_raster('images/a.tif', pixels, nodata=0)
     assert predict(path, *MAPS, '--tile', 32, '--refine' if refine else '--no-refine') == 0
 

@@ -19,7 +19,7 @@ from hyro_mmseg._photos import read_image, upright_size
 from hyro_mmseg._rasters import open_raster, reading
 from hyro_mmseg.cli import main
 from hyro_mmseg.datasets import LoadImage, open_source
-from hyro_mmseg.datasets.transforms import load_pair
+from hyro_mmseg.datasets.transforms import _log_once, load_pair
 from tests.helpers import read_ids
 from tests.rasters.helpers import CLASSES, DATA, SCENE, predict, with_collar, write_raster
 
@@ -82,6 +82,7 @@ def test_each_case_gives_the_scene_and_says_how(name, has_coordinates):
 def test_every_route_shows_the_model_the_scene(route, capsys, recwarn):
     shutil.copytree(DATA, 'images', ignore=shutil.ignore_patterns('scene.png'))
     write_masks(LINES)
+    _log_once.cache_clear()  # A process says each line once.
     seen, prepare, load = [], ImagePreparer.__call__, LoadImage.transform
 
     def preparing(self, pixels):
@@ -138,7 +139,7 @@ def test_bands_are_found_by_name_or_chosen():
 def test_nodata_of_any_kind_is_found_and_left_out_of_the_stretch(kind):
     valid = with_collar(np.ones(TRUTH.shape, bool))
     if kind == 'zero':
-        write_raster('a.tif', with_collar(SCENE * np.uint16(16)), nodata=0)
+        write_raster('a.tif', with_collar(SCENE.astype(np.uint16) * 16), nodata=0)
     elif kind == 'negative':
         write_raster('a.tif', with_collar(SCENE.astype(np.int16) * 16, -9999), nodata=-9999)
     elif kind == 'nan':
