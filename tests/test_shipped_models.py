@@ -43,7 +43,11 @@ def predict(folder, *arguments):
 
 @pytest.mark.parametrize(
     ('name', 'recipe', 'megabytes', 'word'),
-    [('starter', 'hyro_starter', 5, 'chandelier'), ('hyro-siglip2', DEFAULT, 10, 'rug')],
+    [
+        ('starter', 'hyro_starter', 5, 'chandelier'),
+        ('hyro-siglip2', DEFAULT, 10, 'rug'),
+        ('hyro-mini', '../mini/hyro_mini', 10, 'rug'),
+    ],
 )
 def test_it_is_small_and_was_made_by_the_committed_config(name, recipe, megabytes, word):
     path, config = find_model(name), load_config(recipe)
@@ -71,6 +75,15 @@ def test_the_default_finds_parts_in_two_languages_and_equals_transformers(tmp_pa
     assert 'Model: hyro-siglip2' in output and 'token_id' not in output
     assert [labels[place] for place in (FACE, UNIFORM, STARS, CAP)] == [0, 1, 2, 3]
     assert_equals_transformers(SIGLIP2)
+
+
+@pytest.mark.slow
+def test_the_mini_needs_no_text_encoder_for_everyday_words(tmp_path):
+    require(DINOV2)
+    no_siglip = '--cfg-options', f'model.backbone.text_model={tmp_path}'
+    words = '--classes', 'People', 'bandera', '--background'
+    labels, _ = predict(tmp_path, '--model', 'hyro-mini', *words, *no_siglip)
+    assert [labels[place] for place in (FACE, UNIFORM, STARS, WALL)] == [0, 0, 1, 2]
 
 
 @pytest.mark.slow
