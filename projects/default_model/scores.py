@@ -41,7 +41,7 @@ def edges(predictor: Predictor, source: Source, limit: int | None) -> dict[str, 
 
 def int8(predictor: Predictor, source: Source, limit: int | None) -> dict[str, float]:
     """mIoU of the predictor, unrefined, and of its ONNX file in int8; and how far they agree."""
-    label, _ = onnx_labeller(predictor, source.vocabulary, int8=True)
+    label, megabytes = onnx_labeller(predictor, source.vocabulary, int8=True)
     exact, rounded = (PixelCounts(len(source.vocabulary)) for _ in range(2))
     equal = []
     for pixels, truth in _photos(source, limit):
@@ -54,6 +54,7 @@ def int8(predictor: Predictor, source: Source, limit: int | None) -> dict[str, f
         'mIoU in int8': rounded.miou,
         'percent equal, mean': float(np.mean(equal)),
         'percent equal, worst photo': min(equal),
+        'MB': megabytes,
     }
 
 
