@@ -22,6 +22,7 @@ from hyro_mmseg.vocabulary import Vocabulary
 _TOLERANCE = 0.75  # in pixels: just enough to straighten a diagonal's stairs
 # The longest straight edge, in pixels. A line that is straight in the raster bends on the globe.
 _EDGE_DRAWN, _EDGE_MEASURED = 512, 4
+_SPECK = 16  # in pixels. A smaller region is left out, and a smaller hole in one is filled.
 _DECIMALS = 8  # of a degree, which is a millimetre
 _ELLIPSOID = pyproj.Geod(ellps='WGS84')
 
@@ -97,8 +98,10 @@ class _Polygons:
                 self._unfinished[key].append(outline)
         if right == self._shape[1]:
             whole += self._end_row(bottom)
-        if whole:
-            self._write(*zip(*whole, strict=True))
+        objects = [(key, outline) for key, outline in whole if key < 0]
+        regions = [(key, _filled(one)) for key, one in whole if key >= 0 and one.area >= _SPECK]
+        if kept := objects + regions:
+            self._write(*zip(*kept, strict=True))
 
     def _end_row(self, bottom: int) -> Iterator[tuple[int, shapely.Geometry]]:
         """Join the unfinished shapes, and give those that the next row cannot add to."""
@@ -130,6 +133,11 @@ class _Polygons:
             self._file.write(f'{self._separator}{{"type": "Feature", "properties": {text}, ')
             self._file.write(f'"geometry": {shapely.to_geojson(rounded)}}}')
             self._separator = ',\n'
+
+
+def _filled(region: shapely.Polygon) -> shapely.Polygon:
+    holes = [hole for hole in region.interiors if shapely.Polygon(hole).area >= _SPECK]
+    return shapely.Polygon(region.exterior, holes)
 
 
 def _cut_at_180(outline: shapely.Geometry) -> shapely.Geometry:

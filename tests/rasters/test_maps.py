@@ -85,6 +85,7 @@ def traced(pixels, monkeypatch, window, vocabulary=None, kind=ByLevel, **options
 @pytest.mark.usefixtures('starter')
 @pytest.mark.parametrize('refine', [False, True])
 def test_windows_give_the_labels_of_the_whole_in_its_coordinates(monkeypatch, refine):
+    monkeypatch.setattr('hyro_mmseg.formats._geojson._SPECK', 0)  # Every pixel is to be traced.
     monkeypatch.setattr(_raster_windows, 'WINDOW', 48)
     pixels = with_collar(noise_photo(100, 135).astype(np.uint16) * 16 + 1)
     path = write_raster('images/a.tif', pixels, nodata=0)
@@ -119,6 +120,7 @@ def test_windows_give_the_labels_of_the_whole_in_its_coordinates(monkeypatch, re
 
 
 def test_no_polygon_is_split_at_a_windows_edge(monkeypatch):
+    monkeypatch.setattr('hyro_mmseg.formats._geojson._SPECK', 0)  # Every pixel is to be traced.
     labels = np.random.default_rng(0).choice(
         np.uint8([0, 1, 2, 255]), (35, 45), p=[0.6, 0.2, 0.1, 0.1]
     )
@@ -135,6 +137,14 @@ def test_no_polygon_is_split_at_a_windows_edge(monkeypatch):
     for _, outline in in_windows:
         assert outline.exterior.is_ccw and not any(hole.is_ccw for hole in outline.interiors)
         assert outline.is_valid
+
+
+def test_specks_and_pinholes_are_left_out_even_on_a_windows_edge(monkeypatch):
+    pixels = np.zeros((60, 60), np.uint8)
+    pixels[22:25, 22:25], pixels[22:26, 46:50] = 1, 2
+    features = traced(pixels, monkeypatch, 24)
+    areas = {one['name']: round(one['area_m2'] / UTM_PIXEL) for one, _ in features}
+    assert areas == {CLASSES[0]: 3600 - 16, CLASSES[2]: 16} and len(features) == 2
 
 
 def test_objects_stay_whole_and_apart_across_windows(monkeypatch):
