@@ -14,7 +14,8 @@ from torch import Tensor
 
 from hyro_mmseg._inference.maps import ScoreMaps, resize, shrink_to_fit
 
-COARSE_SIDE, FINEST_SIDE = 256, 2048
+COARSE_SIDE = 256
+FINEST_SIDE = 2048
 # The longest side of the photo's copy, the distances to the neighbours, and the number of rounds.
 _LEVELS = (
     (COARSE_SIDE, (1, 2, 4, 8, 12), 5),
