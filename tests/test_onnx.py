@@ -54,7 +54,8 @@ def test_int8_rounds_the_towers_alone_and_keeps_the_scores_close(model, tmp_path
     assert all(TINY_HEAD['channels'] < outputs < inputs for inputs, outputs in only_stored)
     shapes = [one.dims for one in rounded if not one.name.endswith('_integers')]
     width = shapes[0][0]
-    assert shapes.count([width, width]) >= 8  # q, k, v and their output, in two blocks or more
+    # q, k, v and their output, in two blocks or more. torch 2.9 keeps the first three fused.
+    assert shapes.count([width, width]) + 3 * shapes.count([width, 3 * width]) >= 8
     assert all(TINY_HEAD['channels'] < inputs <= outputs for inputs, outputs in shapes)
     assert b'site-packages' not in (tmp_path / 'model.onnx').read_bytes()
 
