@@ -25,7 +25,7 @@ from hyro_mmseg.vocabulary import Vocabulary
 if TYPE_CHECKING:
     from hyro_mmseg._rasters.reading import Raster
 
-WINDOW = 4096  # About a window's side. A larger one takes more memory, and repeats fewer tiles.
+WINDOW = 3072  # About a window's side. A larger one takes more memory, and repeats fewer tiles.
 
 
 class Window(NamedTuple):

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -79,6 +80,8 @@ def export_onnx(
         layers = layers_to_quantize(program.model) if int8 else []
     for node in program.model.graph:
         node.metadata_props.clear()  # stack traces, with this machine's paths
+        if node.op_type == 'Resize' and node.attributes.get_int('antialias'):
+            _leave_out_padding(node)
     program.model.metadata_props.update(
         classes=json.dumps(vocabulary.names), palette=json.dumps(vocabulary.palette)
     )
@@ -88,6 +91,13 @@ def export_onnx(
         else:
             draft.write_bytes(program.model_proto.SerializeToString())
     return path
+
+
+def _leave_out_padding(resize: Any) -> None:
+    """Have a resize weigh only real pixels, as Pillow does. Older exporters count the border's."""
+    from onnxscript import ir
+
+    resize.attributes['exclude_outside'] = ir.AttrInt64('exclude_outside', 1)
 
 
 @contextmanager
