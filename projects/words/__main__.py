@@ -12,7 +12,7 @@ from projects.words.embeddings import embed_shipped_words
 from projects.words.tree import derive_table, derive_words
 from projects.words.wordnet import WordNet
 
-_SCORES = {'general': scores.general_words, 'languages': scores.languages}
+_SCORES = {'general': scores.general_words, 'languages': scores.languages, 'cost': scores.cost}
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -1,12 +1,16 @@
 """How well a word alone finds what people mean by it, in English and in other languages."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
+from statistics import median
+from timeit import timeit
+from unittest import mock
 
 import numpy as np
 from tqdm import tqdm
 
-from hyro_mmseg import IGNORE_INDEX, Predictor
+from hyro_mmseg import IGNORE_INDEX, Predictor, Vocabulary
 from hyro_mmseg._photos import read_image
 from hyro_mmseg.datasets import open_source
 from hyro_mmseg.datasets.source import Source
@@ -66,6 +70,24 @@ def languages(
         for vocabulary, counts in distinct.values():
             counts.add(predictor.predict(photo, vocabulary).labels, truth)
     return ((language, distinct[key][1].miou) for language, key in keys.items())
+
+
+def cost(
+    predictor: Predictor, root: Path, split: str, limit: int | None
+) -> Iterator[tuple[str, float]]:
+    """Give the time for four words and a background, in percent of that for the literal words."""
+    words = ['person', 'dog', 'car', 'tree']
+    expanded = predictor.vocabulary(words, background=True)
+    literal = predictor.vocabulary(Vocabulary.of(words), background=True)
+    ratios: dict[str, list[float]] = {}
+    for pair in open_source('voc20b', split, root).pairs[:limit]:
+        photo, seconds = read_image(pair.image), []
+        for vocabulary in (literal, expanded):
+            with mock.patch.object(predictor.model, 'encode', wraps=predictor.model.encode) as spy:
+                seconds.append(timeit(partial(predictor.predict, photo, vocabulary), number=1))
+        kind = 'with a closer look' if spy.call_count > 1 else 'without one'
+        ratios.setdefault(kind, []).append(100 * seconds[1] / seconds[0])
+    return ((f'{kind} ({len(own)} photos)', median(own)) for kind, own in ratios.items())
 
 
 def _open(name: str, root: Path, split: str) -> Source:
