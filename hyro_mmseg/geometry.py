@@ -95,6 +95,7 @@ class HyRoTransform(nn.Module):
         self.scale = nn.ParameterList(scales)
         self.theta = nn.ParameterList(torch.zeros_like(stack) for stack in thetas)
         self._solved: list[Tensor] = []
+        self._last: tuple[object, list[Tensor]] = None, []
 
     def forward(self, vectors: Tensor) -> Tensor:
         """Map ``(..., width)`` to the same shape and dtype."""
@@ -107,12 +108,29 @@ class HyRoTransform(nn.Module):
             if self.scale:
                 z = apply_blocks((stack.to(dtype) for stack in self.scale), z)
             if self.theta:
-                rotations = self._solved or [cayley(stack.to(dtype)) for stack in self.theta]
+                rotations = self._solved or self._rotations(dtype)
                 z = apply_blocks((stack.to(dtype) for stack in rotations), z)
             return cap(z, max_length(self.curvature)).to(vectors.dtype)
 
+    def _rotations(self, dtype: torch.dtype) -> list[Tensor]:
+        """Solve the blocks of ``R``. In inference mode they are kept until ``theta`` changes."""
+        if not _is_plain_inference(self.theta):
+            return [cayley(stack.to(dtype)) for stack in self.theta]
+        state = dtype, [(stack.data_ptr(), stack._version) for stack in self.theta]
+        if self._last[0] != state:
+            self._last = state, [cayley(stack.to(dtype)) for stack in self.theta]
+        return self._last[1]
+
     def extra_repr(self) -> str:
         return f'width={self.width}, curvature={self.curvature}'
+
+
+def _is_plain_inference(weights: Iterable[Tensor]) -> bool:
+    """Whether this is inference mode, uncompiled, on weights whose changes are counted."""
+    is_compiling = getattr(torch.compiler, 'is_compiling', bool)  # torch 2.1 lacks it.
+    if is_compiling() or not torch.is_inference_mode_enabled():
+        return False
+    return not any(weight.is_inference() for weight in weights)
 
 
 @contextmanager

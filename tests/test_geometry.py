@@ -131,3 +131,13 @@ def test_autocast_does_not_reach_the_geometry():
 def test_bad_settings(settings, message):
     with pytest.raises(InputError, match=message):
         HyRoTransform(8, **settings)
+
+
+def test_a_rotation_that_was_kept_follows_a_change_of_its_weights():
+    transform, vectors = HyRoTransform(8, block_size=4), torch.randn(3, 8)
+    for _ in range(2):
+        with torch.no_grad():
+            transform.theta[0].normal_()
+            expected = transform(vectors)
+        with torch.inference_mode():
+            assert all(torch.equal(transform(vectors), expected) for _ in range(2))

@@ -184,7 +184,11 @@ class Protocol:
     def all_scores(self, logits: Tensor) -> Tensor:
         """:meth:`score_maps` as one tensor ``(prompts, h, w)``, with no step that skips any."""
         logits = _resize(logits.float(), self.view_size)
-        return self._fuse(logits.sigmoid() if self.activation == 'sigmoid' else logits.softmax(1))
+        if self.activation == 'sigmoid':
+            return self._fuse(logits.sigmoid())
+        # onnxruntime's own softmax is slow along any axis but the last.
+        powers = (logits - logits.amax(1, keepdim=True)).clamp(min=_FAINT).exp()
+        return self._fuse(powers / powers.sum(1, keepdim=True))
 
     def _scores(self, logits: Tensor) -> Iterator[tuple[list[int], Tensor]]:
         """A few prompts at a time and their fused scores, the strongest prompts first."""

@@ -77,6 +77,7 @@ def export_onnx(
             verbose=False,
         )
         assert program is not None
+        _remove_guards_of_attention(program.model)
         layers = layers_to_quantize(program.model) if int8 else []
     for node in program.model.graph:
         node.metadata_props.clear()  # stack traces, with this machine's paths
@@ -91,6 +92,17 @@ def export_onnx(
         else:
             draft.write_bytes(program.model_proto.SerializeToString())
     return path
+
+
+def _remove_guards_of_attention(model: Any) -> None:
+    """Drop the exporter's search for NaN after each attention. We mask no whole row."""
+    from onnxscript import ir, optimizer
+
+    for node in model.graph:
+        test = node.inputs[0].producer() if node.op_type == 'Where' else None
+        if test and test.op_type == 'IsNaN' and test.inputs[0] is node.inputs[2]:
+            ir.convenience.replace_all_uses_with(node.outputs[0], node.inputs[2])
+    optimizer.remove_unused_nodes(model)
 
 
 def _leave_out_padding(resize: Any) -> None:

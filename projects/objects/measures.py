@@ -66,9 +66,7 @@ def clicks(predictor: Predictor, split: Split, pairs: Sequence[Pair]) -> dict[st
 
 def speed(predictor: Predictor, split: Split, pairs: Sequence[Pair]) -> dict[str, float]:
     """Time photos with and without objects, and a click on an encoded photo. Each is a mean."""
-    label = partial(
-        predictor.predict, vocabulary=predictor.vocabulary(list(split.vocabulary.names))
-    )
+    label = partial(predictor.predict, vocabulary=predictor.vocabulary(split.vocabulary))
     seconds = []
     for pixels, _, _ in split.examples([pairs[0], *pairs]):  # The first run loads SAM.
         photo, middle = predictor.encode(pixels), (pixels.shape[1] // 2, pixels.shape[0] // 2)
