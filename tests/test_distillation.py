@@ -68,6 +68,13 @@ def test_the_student_learns_the_teachers_embeddings(student, tiny_default):
     torch.testing.assert_close(taught.backbone(image)[:-1], wanted[:-1], atol=0.05, rtol=0)
 
 
+def test_inference_gives_what_the_ordinary_linear_layers_give(student):
+    backbone, images = Predictor(student).model.backbone, torch.randn(2, 3, 32, 32)
+    with torch.inference_mode():
+        found = backbone(images)
+    torch.testing.assert_close(found, backbone(images), atol=1e-4, rtol=0)
+
+
 def test_its_file_has_the_teachers_necks_and_head_and_no_encoder(student, tiny_default):
     ours, theirs = load_file(student), load_file(tiny_default)
     assert all(torch.equal(ours[name], weight) for name, weight in theirs.items())

@@ -10,6 +10,7 @@ from mmseg.registry import MODELS
 from torch import Tensor, nn
 
 from hyro_mmseg.errors import InputError
+from hyro_mmseg.models.backbones._onednn import linear_by_onednn
 from hyro_mmseg.models.backbones._siglip_text import SigLIPText
 from hyro_mmseg.models.backbones.base import FrozenBackbone, grid_of
 from hyro_mmseg.models.backbones.guide import Guide, average_similar
@@ -74,8 +75,9 @@ class DistilledBackbone(FrozenBackbone):
         return [self.guide]
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        taps, inputs = self.encode_image(images)
-        dense = self.project(inputs.movedim(1, -1)).movedim(-1, 1)
+        with linear_by_onednn(images):
+            taps, inputs = self.encode_image(images)
+            dense = self.project(inputs.movedim(1, -1)).movedim(-1, 1)
         if not self.training:
             unit = F.normalize(dense, dim=1)
             dense = average_similar(unit, self.last_block_of(inputs), self.sharpness)
