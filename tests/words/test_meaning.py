@@ -11,16 +11,25 @@ from hyro_mmseg._words.concepts import concept_tree, read_table
 from hyro_mmseg._words.phrases import as_words, not_understood
 from hyro_mmseg._words.senses import Sense, find_senses, sense_by_name
 
+TOO_CLOSE = 'hyro_mmseg._words.background.TOO_CLOSE'
+
 
 def asked(predictor, classes, background=True):
     vocabulary = predictor.vocabulary(classes, background)
     return [set(vocabulary.prompts_of(index)) for index in range(len(vocabulary))]
 
 
-def test_a_word_covers_its_kinds_and_the_background_has_none_of_them(predictor):
+def test_a_word_covers_its_kinds_and_the_background_has_none_of_them(predictor, monkeypatch):
+    monkeypatch.setattr(TOO_CLOSE, 2)  # The tiny encoder finds many words close, at random.
     vehicle, background = asked(predictor, ['Vehicles'])
     assert {'truck', 'aeroplane', 'airplane', 'canoe'} < vehicle
     assert {'person', 'road', 'sky'} < background and not vehicle & background
+
+
+def test_a_close_backdrop_leaves_the_background_and_a_close_thing_stays(predictor, monkeypatch):
+    monkeypatch.setattr(TOO_CLOSE, -2)
+    _, background = asked(predictor, ['train'])
+    assert 'bus' in background and 'railroad' not in background
 
 
 def test_the_narrower_word_wins(predictor):
