@@ -40,7 +40,7 @@ def test_one_word_scores_a_model_that_finds_every_word_in_the_top_half(tmp_path)
 
 @pytest.mark.parametrize(
     ('measure', 'lines'),
-    [('edges', 4), ('mosaic', 3), pytest.param('int8', 4, marks=pytest.mark.slow)],
+    [('edges', 4), ('mosaic', 3), pytest.param('int8', 5, marks=pytest.mark.slow)],
 )
 def test_the_command_prints_its_scores(tiny_default, tmp_path, capsys, measure, lines):
     flags = [f'--{key}={path}' for key, path in write_own_data(tmp_path, count=9).items()]
