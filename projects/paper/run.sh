@@ -10,7 +10,7 @@ out=${OUT:-work_dirs/paper}
 budget=(
     train_dataloader.batch_size=1 train_dataloader.num_workers=0 model.train_cfg.absent_classes=4
     train_dataloader.dataset.class_balance=0.75 model.decode_head.with_cp=False
-    train_cfg.val_begin=80001 default_hooks.checkpoint.interval=100)
+    optim_wrapper.optimizer.fused=True train_cfg.val_begin=80001 default_hooks.checkpoint.interval=100)
 # With frozen encoders, each crop is encoded once.
 frozen=(train_cfg.max_iters=1000 model.train_cfg.feature_cache_gb=2 train_dataloader.dataset.versions=3)
 # Tuned encoders run at every step, so they train on a quarter of the patches.

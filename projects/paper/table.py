@@ -14,12 +14,11 @@ from hyro_mmseg.datasets import open_source
 from hyro_mmseg.datasets.source import Source
 from hyro_mmseg.evaluation.counts import PixelCounts
 
-_BENCHMARKS = ('coco-stuff', 'ade150')
 _DRAWS = 1000
 
 
 def resampled_scores(source: Source, folder: Path) -> np.ndarray:
-    """The mIoU of a folder of label maps, followed by that of each draw of its photos."""
+    """Give the mIoU of a folder of label maps, followed by that of each draw of its photos."""
     photos = []
     for pair in source.pairs:
         photos.append(counts := PixelCounts(len(source.vocabulary)))
@@ -30,7 +29,7 @@ def resampled_scores(source: Source, folder: Path) -> np.ndarray:
 
 
 def with_interval(scores: np.ndarray, sign: str = '') -> str:
-    """Word a score with its 95% interval.
+    """Write a score with its 95% interval.
 
     A draw lacks some rare classes, which shifts its mean. So only the spread of the draws is used.
     """
@@ -40,10 +39,11 @@ def with_interval(scores: np.ndarray, sign: str = '') -> str:
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser('python -m projects.paper.table', description=__doc__)
     parser.add_argument('rows', nargs='+', help='gains are over the first')
+    parser.add_argument('--benchmarks', nargs='+', default=['coco-stuff', 'ade150'], metavar='NAME')
     parser.add_argument('--data-root', default='data', metavar='DIR')
     parser.add_argument('--results', type=Path, default='work_dirs/paper', metavar='DIR')
     args = parser.parse_args(argv)
-    for benchmark in _BENCHMARKS:
+    for benchmark in args.benchmarks:
         source = open_source(benchmark, 'val', args.data_root)
         folders = (args.results / row / 'labels' / benchmark for row in args.rows)
         scores = [resampled_scores(source, folder) for folder in folders]
