@@ -1,8 +1,12 @@
 """Telling a user what the model is asked for, and what it did not find."""
 
 import textwrap
+from itertools import compress
 from typing import TypeVar
 
+import numpy as np
+
+from hyro_mmseg._drawing import count_pixels
 from hyro_mmseg._prediction import Prediction
 from hyro_mmseg._words.expansion import ExpandedVocabulary
 from hyro_mmseg._words.senses import Sense
@@ -24,14 +28,20 @@ class AbsentClasses:
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._absent = [n for i, n in enumerate(vocabulary.names) if i != vocabulary.background]
-        self._any_result = False
+        self._names, self._any_result = vocabulary.names, False
 
     def see(self, item: T) -> T:
         """Take note of an item if it is a result, and pass it on."""
-        if isinstance(item, Prediction) and self._absent:
-            areas, self._any_result = item.areas, True
-            self._absent = [name for name in self._absent if not areas.get(name)]
+        if isinstance(item, Prediction):
+            self.see_labels(item.labels)
         return item
+
+    def see_labels(self, labels: np.ndarray) -> None:
+        """Take note of a label map, or of a part of one."""
+        self._any_result = True
+        if self._absent:
+            found = set(compress(self._names, count_pixels(labels, len(self._names))))
+            self._absent = [name for name in self._absent if name not in found]
 
     def warning(self, where: str) -> str:
         """Word a warning about those classes, or return ``''``."""

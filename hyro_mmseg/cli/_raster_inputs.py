@@ -4,6 +4,7 @@ import argparse
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,7 @@ from hyro_mmseg._prediction import OVERLAY_SUFFIX
 from hyro_mmseg._prefetch import attempt
 from hyro_mmseg._rasters import open_raster
 from hyro_mmseg._rasters.detection import is_raster, is_tiff
+from hyro_mmseg._words.explanation import AbsentClasses
 from hyro_mmseg.apis import Predictor
 from hyro_mmseg.apis._raster_windows import label_part, label_windows, windows_of
 from hyro_mmseg.apis.output_folder import OutputFolder
@@ -46,80 +48,77 @@ def rasters_among(photos: dict[Path, Path], args: argparse.Namespace) -> dict[Pa
     return rasters
 
 
-def label_raster_file(
-    path: Path,
-    name: Path,
-    predictor: Predictor,
-    vocabulary: Vocabulary,
-    out: OutputFolder,
-    args: argparse.Namespace,
-) -> list[str]:
-    """Label and save a raster, and return what went wrong."""
-    outcome = attempt(path, partial(_label, path, name, predictor, vocabulary, out, args))
-    if not isinstance(outcome, InputError):
-        print(outcome)
-        return []
-    if _ends_the_run(outcome):
-        raise outcome
-    say(f'skipped: {outcome}')
-    return [str(outcome)]
+@dataclass(frozen=True)
+class RasterLabeller:
+    """Labels rasters as the flags ask, and saves them in the output folder."""
 
+    predictor: Predictor
+    vocabulary: Vocabulary
+    out: OutputFolder
+    args: argparse.Namespace
 
-def _label(
-    path: Path,
-    name: Path,
-    predictor: Predictor,
-    vocabulary: Vocabulary,
-    out: OutputFolder,
-    args: argparse.Namespace,
-) -> str:
-    """Return a line on what was done. Only the maps' formats can be written in windows."""
-    if args.skip_done and out.keep_if_done(path, name):
-        return f'Kept {path} from before, in {out.path}'
-    options: dict[str, Any] = {option: getattr(args, option) for option in _OPTIONS}
-    options['objects'] = getattr(args, 'objects', False)
-    formats = _map_formats(args)
-    in_windows = formats and set(formats) == set(args.format)
-    with open_raster(path, getattr(args, 'bands', None) or ()) as raster:
-        if not in_windows:
-            raster.check_fits_in_memory()
-        say(str(raster))
-        if formats and max(raster.shape) > 2 * _TILE and predictor.protocol().mode != 'slide':
-            options['tile'] = args.tile or _TILE
-        if in_windows:
-            windows = windows_of(raster.shape, predictor.protocol(tile=options['tile']))
-            pieces = label_windows(raster, windows, predictor, vocabulary, **options)
-            stem = _save_pieces(pieces, len(windows), raster, name, vocabulary, out, args)
-        else:
-            stem = out.save(label_part(raster, None, predictor, vocabulary, **options), path, name)
-    return f'Labelled {path}, as {out.path / stem}{OVERLAY_SUFFIX}'
+    def label(self, path: Path, name: Path) -> list[str]:
+        """Label and save a raster under that name, and return what went wrong."""
+        error = attempt(path, partial(self._label, path, name))
+        if not isinstance(error, InputError):
+            return []
+        if _ends_the_run(error):
+            raise error
+        say(f'skipped: {error}')
+        return [str(error)]
 
+    def _label(self, path: Path, name: Path) -> None:
+        predictor, vocabulary, out, args = self.predictor, self.vocabulary, self.out, self.args
+        if args.skip_done and out.keep_if_done(path, name):
+            print(f'Kept {path} from before, in {out.path}')
+            return
+        options: dict[str, Any] = {option: getattr(args, option) for option in _OPTIONS}
+        options['objects'] = getattr(args, 'objects', False)
+        formats, absent = _map_formats(args), AbsentClasses(vocabulary)
+        in_windows = formats and set(formats) == set(args.format)  # Other formats need it whole.
+        with open_raster(path, getattr(args, 'bands', None) or ()) as raster:
+            if not in_windows:
+                raster.check_fits_in_memory()
+            say(str(raster))
+            if formats and max(raster.shape) > 2 * _TILE and predictor.protocol().mode != 'slide':
+                options['tile'] = args.tile or _TILE
+            if in_windows:
+                windows = windows_of(raster.shape, predictor.protocol(tile=options['tile']))
+                pieces = label_windows(raster, windows, predictor, vocabulary, **options)
+                stem = self._save_pieces(pieces, len(windows), raster, name, absent)
+            else:
+                result = label_part(raster, None, predictor, vocabulary, **options)
+                stem = out.save(absent.see(result), path, name)
+        print(f'Labelled {path}, as {out.path / stem}{OVERLAY_SUFFIX}')
+        if warning := absent.warning(str(path)):
+            say(f'warning: {warning}')
 
-def _save_pieces(
-    pieces: Iterator[Piece],
-    count: int,
-    raster: 'Raster',
-    name: Path,
-    vocabulary: Vocabulary,
-    out: OutputFolder,
-    args: argparse.Namespace,
-) -> str:
-    """Write the maps and a reduced overlay, and return their stem."""
-    path, preview = Path(raster.name), _Preview(raster.shape)
-    with out.saving(path, name) as (stem, files), ExitStack() as stack:
-        maps = []
-        for writer in (WRITERS[kind](out.path, vocabulary) for kind in _map_formats(args)):
-            assert isinstance(writer, MapWriter)
-            draft = stack.enter_context(files.writing(*writer.photo_paths(stem, path)))
-            maps.append(stack.enter_context(writer.open(draft, raster)))
-        for _ in _progress(range(count), count, 'window'):
-            piece = next(pieces)
-            for file in (*maps, preview):
-                file.add(piece)
-            del piece  # It must not be held while the next one is made.
-        with files.writing(out.path / f'{stem}{OVERLAY_SUFFIX}') as draft:
-            preview.overlay(vocabulary, args.opacity).save(draft)
-    return stem
+    def _save_pieces(
+        self,
+        pieces: Iterator[Piece],
+        count: int,
+        raster: 'Raster',
+        name: Path,
+        absent: AbsentClasses,
+    ) -> str:
+        """Write the maps and a reduced overlay, and return their stem."""
+        out, path, preview = self.out, Path(raster.name), _Preview(raster.shape)
+        with out.saving(path, name) as (stem, files), ExitStack() as stack:
+            maps = []
+            for kind in _map_formats(self.args):
+                writer = WRITERS[kind](out.path, self.vocabulary)
+                assert isinstance(writer, MapWriter)
+                draft = stack.enter_context(files.writing(*writer.photo_paths(stem, path)))
+                maps.append(stack.enter_context(writer.open(draft, raster)))
+            for _ in _progress(range(count), count, 'window'):
+                piece = next(pieces)
+                absent.see_labels(piece.labels)
+                for file in (*maps, preview):
+                    file.add(piece)
+                del piece  # It must not be held while the next one is made.
+            with files.writing(out.path / f'{stem}{OVERLAY_SUFFIX}') as draft:
+                preview.overlay(self.vocabulary, self.args.opacity).save(draft)
+        return stem
 
 
 def _map_formats(args: argparse.Namespace) -> list[str]:

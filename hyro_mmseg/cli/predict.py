@@ -13,7 +13,7 @@ from hyro_mmseg.apis.photos import photos_in
 from hyro_mmseg.checkpoints import ModelFile, find_model
 from hyro_mmseg.cli import config_options, data_options
 from hyro_mmseg.cli._output_options import open_folder
-from hyro_mmseg.cli._raster_inputs import label_raster_file, rasters_among
+from hyro_mmseg.cli._raster_inputs import RasterLabeller, rasters_among
 from hyro_mmseg.cli.labelling_inputs import label_photos, label_video_file, say
 from hyro_mmseg.cli.video_options import add_video_arguments
 from hyro_mmseg.errors import InputError, first_few
@@ -138,7 +138,7 @@ def run(args: argparse.Namespace) -> None:
         if plain := {path: name for path, name in photos if path not in rasters}:
             problems += label_photos(plain, predictor, vocabulary, out, args)
         for path, name in rasters.items():
-            problems += label_raster_file(path, name, predictor, vocabulary, out, args)
+            problems += RasterLabeller(predictor, vocabulary, out, args).label(path, name)
         for video in clips:
             problems += label_video_file(video, predictor, vocabulary, out, args)
     if outdated := out.outdated():

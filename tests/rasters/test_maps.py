@@ -285,3 +285,14 @@ def test_inputs_that_cannot_be_mapped_say_why(capsys):
     rasterio.open('large.tif', 'w', 'GTiff', **size, **UTM).close()
     with pytest.raises(InputError, match=r'20,000 x 20,000 pixels.* --format geotiff'):
         Predictor()('large.tif', CLASSES)
+
+
+@pytest.mark.usefixtures('starter')
+@pytest.mark.parametrize('formats', [(), MAPS])
+def test_a_class_that_no_window_shows_is_reported(monkeypatch, capsys, formats):
+    pixels = np.zeros((96, 96, 3), np.uint8)
+    pixels[-1, -1, 0] = CLASSES.index('dog')
+    monkeypatch.setattr(_raster_windows, 'WINDOW', 48)
+    monkeypatch.setattr(Predictor, 'predict', lambda _, *given, **__: ByLevel().predict(*given))
+    assert predict(write_raster('a.tif', pixels), '--tile', 32, *formats) == 0
+    assert "Not found in a.tif: 'sky'. " in capsys.readouterr().err

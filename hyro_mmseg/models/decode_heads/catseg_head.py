@@ -20,8 +20,6 @@ from hyro_mmseg.models.decode_heads.base import OpenVocabHead
 from hyro_mmseg.models.decode_heads.chunks import Chunks
 from hyro_mmseg.models.decode_heads.upsampling import UpsamplingStage
 
-"""The logit of a class that is not among a view's ``max_classes`` best."""
-
 _CPU_CHUNK, _CPU_CHUNK_IN_16_BITS, _ACCELERATOR_CHUNK = 4, 16, 256
 
 
