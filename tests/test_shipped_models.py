@@ -92,10 +92,13 @@ def test_openais_clip_embeds_text_and_photos_as_open_clip_does():
 
     name = 'ViT-B-16-quickgelu'
     repo = open_clip.get_pretrained_cfg(name, 'openai')['hf_hub'].rstrip('/')
-    if not (path := find_cached(repo, ['open_clip_model.safetensors'])):
-        pytest.skip('CLIP is not in the cache')
+    files = ['open_clip_model.safetensors']
+    if not find_cached(repo, files):
+        require(repo)
+        download = 'import hyro_mmseg; hyro_mmseg.CLIPBackbone()'
+        run_process('python', '-c', download, HF_HUB_OFFLINE='0')
     prompts = ['A photo of a cat in the scene', 'sky']
-    theirs = open_clip.create_model(name, str(path)).eval()
+    theirs = open_clip.create_model(name, str(find_cached(repo, files))).eval()
     ours, seen = CLIPBackbone(image_size=224), []
     visual, image = ours.clip.visual, torch.randn(1, 3, 224, 224)
     *_, before, last = visual.transformer.resblocks
