@@ -10,7 +10,7 @@ from hyro_mmseg._drawing import OPACITY
 from hyro_mmseg._photos import local_path
 from hyro_mmseg.cli import config_options
 from hyro_mmseg.cli.labelling_inputs import say
-from hyro_mmseg.cli.predict import add_class_arguments, checked_classes
+from hyro_mmseg.cli.predict import _resolve_and_warn, add_class_arguments, checked_classes
 from hyro_mmseg.errors import InputError, needing_extra
 from hyro_mmseg.limits import check_share
 from hyro_mmseg.progress import progress_bar
@@ -61,12 +61,7 @@ def run(args: argparse.Namespace) -> None:
     path = _checked_destination(args)
     with redirect_stdout(sys.stderr):  # The video may go to stdout.
         predictor = config_options.open_predictor(args)
-    background = args.background or args.threshold is not None
-    vocabulary = predictor.vocabulary(classes, background, args.templates)
-    if len(vocabulary) == 1:
-        say('warning: With one class, every pixel gets it. Add others, or --background.')
-    if far := predictor.unfamiliar(vocabulary):
-        say(f'warning: {far}')
+    vocabulary = _resolve_and_warn(predictor, classes, args)
     options = {key: getattr(args, key) for key in ('smoothing', 'templates', 'threshold', 'refine')}
     _record(label_live(predictor, args.source, vocabulary, **options), path, args.opacity)
 

@@ -9,6 +9,7 @@ from hyro_mmseg._drawing import OPACITY
 from hyro_mmseg._objects.things import things_of
 from hyro_mmseg._photos import local_path
 from hyro_mmseg._words.classes import names_a_list, to_vocabulary
+from hyro_mmseg.apis import Predictor
 from hyro_mmseg.apis.photos import photos_in
 from hyro_mmseg.checkpoints import ModelFile, find_model
 from hyro_mmseg.cli import config_options, data_options
@@ -20,6 +21,7 @@ from hyro_mmseg.errors import InputError, first_few
 from hyro_mmseg.formats import WRITERS
 from hyro_mmseg.limits import check_share
 from hyro_mmseg.video.frames import FPS, is_video
+from hyro_mmseg.vocabulary import Vocabulary
 
 
 class _NamesOrTrue(argparse.Action):
@@ -120,14 +122,9 @@ def run(args: argparse.Namespace) -> None:
     predictor = config_options.open_predictor(args)
     # A bad option is no fault of a photo.
     predictor.protocol(threshold=args.threshold, refine=args.refine, tile=args.tile)
-    background = args.background or args.threshold is not None
-    vocabulary = predictor.vocabulary(classes, background, args.templates)
+    vocabulary = _resolve_and_warn(predictor, classes, args)
     if getattr(args, 'explain', False):
         print(predictor.explain(vocabulary, templates=args.templates))
-    if len(vocabulary) == 1:
-        say('warning: With one class, every pixel gets it. Add others, or --background.')
-    if far := predictor.unfamiliar(vocabulary):
-        say(f'warning: {far}')
     if objects := getattr(args, 'objects', False):
         things = [vocabulary.names[index] for index in things_of(vocabulary, objects)]
         names = first_few(things, 10) or 'no class, since none can be counted'
@@ -155,6 +152,19 @@ def checked_classes(args: argparse.Namespace) -> str | list[str] | None:
     if not (args.model and ModelFile.read(find_model(args.model)).own_classes):
         raise InputError('Name what to look for, as in --classes cat dog.')
     return None
+
+
+def _resolve_and_warn(
+    predictor: Predictor, classes: str | list[str] | None, args: argparse.Namespace
+) -> Vocabulary:
+    """Read the classes as the flags ask, and warn of any that will not work as they are meant."""
+    background = args.background or args.threshold is not None
+    vocabulary = predictor.vocabulary(classes, background, args.templates)
+    if len(vocabulary) == 1:
+        say('warning: With one class, every pixel gets it. Add others, or --background.')
+    if far := predictor.unfamiliar(vocabulary):
+        say(f'warning: {far}')
+    return vocabulary
 
 
 def _is_video(given: str, folders_too: bool) -> bool:
