@@ -26,6 +26,8 @@ def test_it_trains_what_it_should_and_scores(name, tmp_path, data_root, towers):
     assert moved <= trainable
     # The last image block's q and k never reach the output, and softmax is blind to a key's bias.
     idle = r'visual.*resblocks\.2\..*\.0\.[qk]\b|spatial.*\.k\.bias'
+    if start.protocol.activation == 'softmax' and not start.objective.top_prompts:
+        idle += r'|to_logits\.bias'  # It shifts all classes alike, so only rounding can move it.
     assert [key for key in trainable - moved if not re.search(idle, key)] == []
 
     assert main(['test', config, str(checkpoint), '--limit', '2']) == 0
