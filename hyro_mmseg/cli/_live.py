@@ -8,9 +8,15 @@ from pathlib import Path
 
 from hyro_mmseg._drawing import OPACITY
 from hyro_mmseg._photos import local_path
+from hyro_mmseg._words.explanation import AbsentClasses
 from hyro_mmseg.cli import config_options
 from hyro_mmseg.cli.labelling_inputs import say
-from hyro_mmseg.cli.predict import _resolve_and_warn, add_class_arguments, checked_classes
+from hyro_mmseg.cli.predict import (
+    _add_explain,
+    _resolve_and_warn,
+    add_class_arguments,
+    checked_classes,
+)
 from hyro_mmseg.errors import InputError, needing_extra
 from hyro_mmseg.limits import check_share
 from hyro_mmseg.progress import progress_bar
@@ -29,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         'source', help='camera, camera:1, a URL such as rtsp://..., or a video file to play'
     )
     add_class_arguments(parser)
+    _add_explain(parser)
     parser.add_argument(
         '--out', required=True, metavar='FILE', help='an .mp4 for the overlay, or - for a player'
     )
@@ -61,9 +68,13 @@ def run(args: argparse.Namespace) -> None:
     path = _checked_destination(args)
     with redirect_stdout(sys.stderr):  # The video may go to stdout.
         predictor = config_options.open_predictor(args)
-    vocabulary = _resolve_and_warn(predictor, classes, args)
+        vocabulary = _resolve_and_warn(predictor, classes, args)
     options = {key: getattr(args, key) for key in ('smoothing', 'templates', 'threshold', 'refine')}
-    _record(label_live(predictor, args.source, vocabulary, **options), path, args.opacity)
+    absent = AbsentClasses(vocabulary)
+    results = label_live(predictor, args.source, vocabulary, **options)
+    _record(map(absent.see, results), path, args.opacity)
+    if warning := absent.warning('any frame'):
+        say(f'warning: {warning}')
 
 
 def _checked_destination(args: argparse.Namespace) -> Path | None:

@@ -47,6 +47,12 @@ def add_class_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _add_explain(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        '--explain', action='store_true', help="print each class's prompts, and the background's"
+    )
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('inputs', nargs='+', metavar='INPUT', help='photos, folders or videos')
     add_class_arguments(parser)
@@ -60,9 +66,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar='NAME',
         help=f'also write any of {", ".join(WRITERS)}',
     )
-    parser.add_argument(
-        '--explain', action='store_true', help="print each class's prompts, and the background's"
-    )
+    _add_explain(parser)
     parser.add_argument(
         '--threshold',
         type=float,
@@ -123,8 +127,6 @@ def run(args: argparse.Namespace) -> None:
     # A bad option is no fault of a photo.
     predictor.protocol(threshold=args.threshold, refine=args.refine, tile=args.tile)
     vocabulary = _resolve_and_warn(predictor, classes, args)
-    if getattr(args, 'explain', False):
-        print(predictor.explain(vocabulary, templates=args.templates))
     if objects := getattr(args, 'objects', False):
         things = [vocabulary.names[index] for index in things_of(vocabulary, objects)]
         names = first_few(things, 10) or 'no class, since none can be counted'
@@ -157,13 +159,15 @@ def checked_classes(args: argparse.Namespace) -> str | list[str] | None:
 def _resolve_and_warn(
     predictor: Predictor, classes: str | list[str] | None, args: argparse.Namespace
 ) -> Vocabulary:
-    """Read the classes as the flags ask, and warn of any that will not work as they are meant."""
+    """Read the classes, warn of any that will not work as they are meant, and explain if asked."""
     background = args.background or args.threshold is not None
     vocabulary = predictor.vocabulary(classes, background, args.templates)
     if len(vocabulary) == 1:
         say('warning: With one class, every pixel gets it. Add others, or --background.')
     if far := predictor.unfamiliar(vocabulary):
         say(f'warning: {far}')
+    if getattr(args, 'explain', False):
+        print(predictor.explain(vocabulary, templates=args.templates))
     return vocabulary
 
 

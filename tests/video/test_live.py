@@ -149,6 +149,15 @@ def test_a_player_gets_only_video_on_stdout(live, tmp_path):
     assert list(open_frames('piped.ts').frames)
 
 
+def test_a_word_that_no_frame_shows_is_reported_and_explained(live, tiny_default, capsys):
+    # Two classes with the same prompts tie everywhere, so the second never wins.
+    command = ['live', 'clip.mp4', '--out', 'out.mp4', '--model', str(tiny_default), '--literal']
+    assert main([*command, '--no-refine', '--explain', '--classes', 'cat|dog', 'dog|cat']) == 0
+    printed = capsys.readouterr()
+    assert "warning: Not found in any frame: 'dog'." in printed.err
+    assert 'cat, dog' in printed.err and not printed.out  # A player may be reading stdout.
+
+
 def test_no_file_is_lost_or_left_empty(live, tmp_path, capsys):
     (tmp_path / 'mine.mp4').write_text('mine')
     for arguments, message in (
