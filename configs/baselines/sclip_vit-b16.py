@@ -26,7 +26,11 @@ model = dict(
     test_cfg=dict(
         mode='windows', canvas_size=336, view_size=224, stride=112, min_area=0.1, min_score=0.1))
 
-# The protocol resizes the photo itself.
-test_pipeline = [dict(type='LoadImage'), dict(type='LoadLabels'), dict(type='PackOpenVocabInputs')]
+# The authors resize the photo while it has 8 bits, and that rounding changes 2% of the labels.
+test_pipeline = [
+    dict(type='LoadImage'),
+    dict(type='Resize', scale=(2048, 336), keep_ratio=True),
+    dict(type='LoadLabels'),
+    dict(type='PackOpenVocabInputs')]
 test_dataloader = dict(dataset=dict(benchmark='voc20', pipeline=test_pipeline))
 val_dataloader = test_dataloader

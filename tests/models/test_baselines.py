@@ -2,6 +2,8 @@
 
 import json
 
+import cv2
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -9,6 +11,7 @@ from mmseg.registry import MODELS
 from torch.testing import assert_close
 
 from hyro_mmseg import CLIPBackbone, InputError, Vocabulary
+from hyro_mmseg._inference.preparing import ImagePreparer, normalise
 from hyro_mmseg._inference.protocol import Protocol
 from hyro_mmseg._inference.windows import _favour_background
 from hyro_mmseg.cli import main
@@ -53,6 +56,16 @@ def test_the_windows_are_those_of_the_published_protocol():
     assert windows[-1][2:] == (336, 448)
     with pytest.raises(InputError, match='needs a stride'):
         Protocol('softmax', 'windows')
+
+
+@pytest.mark.parametrize('name', ['maskclip', 'sclip', 'clearclip'])
+def test_a_photo_is_resized_once_while_it_has_8_bits(name):
+    config, model = read_config(f'{name}_vit-b16'), MODELS.build(tiny_baseline(name).model)
+    pixels = np.random.default_rng(0).integers(256, size=(333, 500, 3), dtype=np.uint8)
+    canvas = Protocol('softmax', **config.model.test_cfg).windows(pixels.shape[:2])[-1]
+    resized = torch.from_numpy(cv2.resize(pixels, (canvas.right, canvas.bottom)))
+    image = ImagePreparer(model, config.test_dataloader.dataset.pipeline)(pixels)
+    assert torch.equal(image, normalise(model, resized.permute(2, 0, 1).float()))
 
 
 def test_logits_are_averaged_where_windows_overlap():
