@@ -8,7 +8,7 @@ DEMO_CONFIG := configs/hyro/hyro_demo_shapes.py
 DEMO_DIR := work_dirs/hyro_demo_shapes
 PHOTO = $$($(BIN)/python -c 'import matplotlib as m; print(m.get_data_path())')/sample_data/grace_hopper.jpg
 
-.PHONY: install demo test test-slow test-all test-oldest lint
+.PHONY: install demo test test-slow test-all test-oldest test-compiled-mmcv lint
 
 install: $(INSTALLED)
 
@@ -47,6 +47,18 @@ test-oldest-%:
 	uv pip install --python .venv-oldest/$* --resolution lowest-direct \
 		--editable '.[$*]' 'pytest>=9' 'playwright>=1.50'
 	OMP_NUM_THREADS=1 .venv-oldest/$*/bin/pytest $(TESTS_$*)
+
+# Runs the lines in docs/install.md beside a compiled mmcv, then the shipped models and some tests.
+COMPILED := micromamba run --prefix $(CURDIR)/.venv-oldest/mmcv
+test-compiled-mmcv:
+	rm -rf .venv-oldest/mmcv
+	micromamba create --yes --prefix $(CURDIR)/.venv-oldest/mmcv --channel conda-forge python=3.10 \
+		'mmcv=2.1.0=cpu*' 'pytorch=2.1.*=cpu*' torchvision numpy=1.26 pip
+	$(COMPILED) pip install mmsegmentation==1.2.2 opencv-python-headless numpy==1.26.4 pytest
+	sed -n '/^pip list/,/transformers==/p' docs/install.md | $(COMPILED) bash -e
+	$(COMPILED) python -c 'from mmcv.ops import get_compiler_version as version; print(version())'
+	$(COMPILED) pytest tests/test_shipped_models.py tests/projects/test_neck_swap.py \
+		tests/engine/test_neck_hooks.py tests/compat/test_checkpoint_loading.py tests/parity/test_vit_b.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
