@@ -3,7 +3,7 @@
 import io
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, cast
@@ -14,7 +14,7 @@ from pi_heif import register_heif_opener
 from PIL import Image, ImageOps, ImageStat
 
 from hyro_mmseg._rasters import open_raster
-from hyro_mmseg._rasters.detection import GEO_TAGS, File, is_raster
+from hyro_mmseg._rasters.detection import GEO_TAGS, File, is_raster, is_tiff
 from hyro_mmseg.errors import InputError, reason
 from hyro_mmseg.limits import MAX_PIXELS, check_image_size
 
@@ -27,10 +27,10 @@ _FLOAT_OVERSHOOT = 4  # Floats up to this are read as a range of 0 to 1 with hig
 _LIGHT = 224  # Marks of this mean grey level would vanish on white.
 
 
-def to_pixels(photo: Photo) -> np.ndarray:
+def to_pixels(photo: Photo, bands: Sequence[int] = ()) -> np.ndarray:
     """Convert a photo to upright RGB uint8 ``(H, W, 3)``. A tensor is ``(3, H, W)`` or that."""
     if (file := file_of(photo)) is not None:
-        return read_image(file)
+        return read_image(file, bands=bands)
     if isinstance(photo, Image.Image):
         check_image_size(photo.width, photo.height, 'The image')
         return rgb_of(photo)
@@ -50,10 +50,16 @@ def to_pixels(photo: Photo) -> np.ndarray:
     return np.broadcast_to(levels, (*photo.shape[:2], 3)).copy()
 
 
-def read_image(path: str | Path | IO[bytes], upright: bool = True) -> np.ndarray:
-    """Read a photo in any mode as RGB uint8 ``(H, W, 3)``, as a viewer would show it."""
-    if is_raster(path):
-        with open_raster(path) as raster:
+def read_image(
+    path: str | Path | IO[bytes], upright: bool = True, bands: Sequence[int] = ()
+) -> np.ndarray:
+    """Read a photo in any mode as RGB uint8 ``(H, W, 3)``, as a viewer would show it.
+
+    ``bands`` are those to show if it is a TIFF.
+    """
+    bands = bands if bands and is_tiff(path) else ()
+    if bands or is_raster(path):
+        with open_raster(path, bands) as raster:
             pixels, _ = raster.read()
             if not raster.is_plain:
                 warnings.warn(str(raster), stacklevel=1)
@@ -63,6 +69,12 @@ def read_image(path: str | Path | IO[bytes], upright: bool = True) -> np.ndarray
             warnings.warn(
                 f'{name_of(path)} is read as a plain photo, without its coordinates. For maps: '
                 "pip install 'hyro-mmseg[geo]'",
+                stacklevel=1,
+            )
+        if picture.format == 'TIFF' and picture.mode == 'RGBA' and _is_mostly_translucent(picture):
+            warnings.warn(
+                f'The fourth band of {name_of(path)} is taken as transparency. If it is '
+                'near-infrared, add --bands 1 2 3.',
                 stacklevel=1,
             )
         if picture.format != 'MPO' and getattr(picture, 'is_animated', False):
@@ -181,6 +193,11 @@ def _on_backdrop(picture: Image.Image) -> Image.Image:
     is_light = ImageStat.Stat(picture.convert('L'), alpha).mean[0] >= _LIGHT
     backdrop = Image.new('RGBA', picture.size, 'black' if is_light else 'white')
     return Image.alpha_composite(backdrop, picture)
+
+
+def _is_mostly_translucent(picture: Image.Image) -> bool:
+    _, *between, opaque = picture.getchannel('A').histogram()
+    return sum(between) > opaque
 
 
 def _to_array(tensor: torch.Tensor) -> np.ndarray:

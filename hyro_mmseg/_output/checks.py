@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from hyro_mmseg._output.listings import listed_with_other_classes, shared_paths
+from hyro_mmseg._output.listings import held, listed_with_other_classes, shared_paths
 from hyro_mmseg._output.parts import Parts
 from hyro_mmseg._output.record import Result, State
 from hyro_mmseg._output.sources import frame_stem
@@ -39,6 +39,13 @@ def check_none_dropped(parts: Parts, stems: Collection[str], overwrite: bool) ->
     left = [r for r in listed_with_other_classes(parts) if (r.video or r.stem) not in stems]
     if left and not overwrite:
         raise dropping_error(parts, left)
+
+
+def check_new_formats(parts: Parts, stems: Collection[str], overwrite: bool) -> None:
+    """Check the files that this run's formats add for the earlier results, apart from ``stems``."""
+    for result in held(parts):
+        if result.classes == parts.classes and (result.video or result.stem) not in stems:
+            _check(parts, parts.paths(result), [], '', overwrite)
 
 
 def dropping_error(parts: Parts, results: list[Result]) -> InputError:

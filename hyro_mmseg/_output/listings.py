@@ -1,6 +1,7 @@
 """Bringing the exports up to date with all that a folder holds."""
 
 import warnings
+from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -36,6 +37,12 @@ def listed_with_other_classes(parts: Parts) -> list[Result]:
     return [r for r in others if any(map(parts.record.parts(r.stem).get, formats))]
 
 
+def in_two_places(parts: Parts) -> list[str]:
+    """The formats whose files for each photo mean nothing without the classes in their listing."""
+    listed = (name for name in parts.writers if len(shared_paths(parts, [name])) > 1)
+    return [name for name in listed if parts.writers[name].photo_paths('any', None)]
+
+
 def drop_from_exports(parts: Parts, results: list[Result]) -> None:
     """Remove their unedited share of each export. Their label maps stay."""
     with parts.store.changing() as change:
@@ -55,8 +62,9 @@ def update_exports(parts: Parts, overwrite: bool) -> None:
         stale = parts.stale(result, restoring=parts.asked)
         if not (parts.folder / f'{result.stem}{OVERLAY_SUFFIX}').exists():
             stale = [name for name in stale if name != OVERLAY]
+        new = set(parts.asked) - set(parts.record.parts(result.stem)) if overwrite else ()
         try:
-            if set(parts.refresh(result, stale)) - {OVERLAY}:
+            if set(parts.refresh(result, stale, overwrite=new)) - {OVERLAY}:
                 lacking.append(labels_path(parts.folder, result.stem))
         except InputError as error:
             if getattr(error.__cause__, 'errno', None) and not isinstance(error, BadResultError):
@@ -71,6 +79,8 @@ def update_exports(parts: Parts, overwrite: bool) -> None:
             stacklevel=2,
         )
     _warn_of_deleted(parts)
+    if any(writer.companions or writer.names_photos for writer in parts.writers.values()):
+        _warn_of_repeats(parts, listed)
     for name in parts.writers:
         _write_listing(parts, name, listed, overwrite and name in parts.asked)
 
@@ -84,6 +94,25 @@ def _write_listing(parts: Parts, name: str, results: list[Result], overwrite: bo
     ]
     with parts.store.changing(overwrite) as change:
         writer.write_listing(photos, change.part(SHARED, name))
+
+
+def _warn_of_repeats(parts: Parts, results: list[Result]) -> None:
+    """Name the photos that were labelled from two folders, or before and after a move."""
+    copies = defaultdict(list)
+    for result in results:
+        if result.path and result.photo_digest and not result.video:
+            copies[result.photo_digest, Path(result.path).name].append(result)
+    repeats = [
+        ' and '.join(result.stem for result in same)
+        for same in copies.values()
+        if len(same) > 1 and len({parts.photo(result) for result in same} - {None}) < len(same)
+    ]
+    if repeats:
+        warnings.warn(
+            f'The exports list one photo more than once, as {first_few(repeats)}. Delete the label '
+            'map that you do not want, and run again.',
+            stacklevel=2,
+        )
 
 
 def _warn_of_deleted(parts: Parts) -> None:

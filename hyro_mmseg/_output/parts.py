@@ -1,6 +1,7 @@
 """Writing the parts of one result: its label map, its overlay, and its share of each format."""
 
-from collections.abc import Iterable, Sequence
+import shutil
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,6 +20,8 @@ from hyro_mmseg._output.store import Change, Store
 from hyro_mmseg._photos import read_image
 from hyro_mmseg._prediction import OVERLAY_SUFFIX, Prediction
 from hyro_mmseg.formats import WRITERS, Writer
+from hyro_mmseg.formats._maps import MapWriter
+from hyro_mmseg.formats._regions import CorrectedPrediction
 from hyro_mmseg.vocabulary import Vocabulary
 
 # The other parts are named after their formats. CUSTOM is whatever a caller writes by itself.
@@ -32,6 +35,7 @@ class Parts:
         asked: The formats of this run.
         writers: Those, and the formats that earlier runs left in the folder.
         classes: A hash of the class names.
+        deferred: Formats whose files for each photo are written later, along with their listing.
     """
 
     def __init__(
@@ -43,6 +47,9 @@ class Parts:
         self.unrecorded = [writer for writer in writers.values() if writer.writes_itself]
         self.writers = {name: w for name, w in writers.items() if not w.writes_itself}
         self.asked = list(self.writers)
+        self.deferred: list[str] = []
+        maps = (name for name, kind in WRITERS.items() if issubclass(kind, MapWriter))
+        self._maps = {name: WRITERS[name](self.folder, vocabulary) for name in maps}
 
     def add_earlier_formats(self) -> None:
         """Keep up the formats of earlier runs too, unless their files have been removed."""
@@ -50,6 +57,16 @@ class Parts:
             kind = WRITERS.get(name)
             if kind and name not in self.writers and (self.folder / kind.output).exists():
                 self.writers[name] = kind(self.folder, self.vocabulary)
+
+    def maps_of(self, stem: str) -> list[str]:
+        """The formats with coordinates that a raster has. They are kept up for it alone."""
+        files = {name: writer.photo_paths(stem, None)[0] for name, writer in self._maps.items()}
+        return [name for name, path in files.items() if self.record.written(path) and path.exists()]
+
+    def has_custom_files(self, stem: str) -> bool:
+        """Whether all that a caller wrote is there, and holds every format of this run."""
+        paths = (self.folder / file.name for file in self.record.files_of(stem))
+        return set(self.asked) <= set(self.maps_of(stem)) and all(map(Path.exists, paths))
 
     def paths(self, result: Result) -> list[Path]:
         """The files that :meth:`save` may write."""
@@ -63,16 +80,24 @@ class Parts:
         return paths
 
     def save(self, prediction: Prediction, result: Result, overwrite: bool) -> None:
-        """Write all the parts of a new result."""
+        """Write all the parts of a new result.
+
+        ``overwrite`` spares the edits to a format that this run does not name, if they still fit.
+        """
         confidences = {str(index): mean for index, mean in prediction.class_confidences.items()}
+        before = self.record.result(result.stem)
+        fits = before and (before.digest, before.classes) == (result.digest, self.classes)
         with self.store.changing(overwrite) as change:
             labels = change.part(result.stem, LABELS)
             write_result(prediction, self.folder, result.stem, result.path_hash, labels)
             labels.made_from = version_of_drafts(labels.drafts.values())
             self._write(change, prediction, result, self._names(result), labels.made_from)
             earlier = {file.part for file in self.record.files_of(result.stem)}
-            for name in sorted(earlier - {part.name for part in change.parts}):
+            for name in sorted(earlier - {*(part.name for part in change.parts), *self.deferred}):
                 change.part(result.stem, name)  # Its files show the earlier labels, and so they go.
+            for part in change.parts:
+                if fits and part.name in WRITERS and part.name not in self.asked:
+                    part.overwrite = False
             change.results.append(replace(result, classes=self.classes, confidences=confidences))
 
     def is_corrected(self, stem: str) -> bool:
@@ -95,12 +120,22 @@ class Parts:
         prediction = read_result(
             self.folder, result.stem, self.vocabulary, result.confidences, image
         )
+        if self.is_corrected(result.stem):
+            prediction = CorrectedPrediction(**vars(prediction))
         return replace(prediction, path=self.photo(result)) if result.path else prediction
 
     def refresh(
-        self, result: Result, names: list[str], image: np.ndarray | None = None
+        self,
+        result: Result,
+        names: list[str],
+        image: np.ndarray | None = None,
+        overwrite: Collection[str] = (),
     ) -> list[str]:
-        """Make parts again from the label map. Return those that need a photo which is gone."""
+        """Make parts again from the label map. Return those that need a photo which is gone.
+
+        Args:
+            overwrite: The parts that may replace files which are edited, or not hyro's.
+        """
         if any(map(self._needs_photo, names)):
             image = self.pixels(result, image)
         lacking = [name for name in names if image is None and self._needs_photo(name)]
@@ -118,6 +153,8 @@ class Parts:
         if possible:
             with self.store.changing() as change:
                 self._write(change, prediction, result, possible, version)
+                for part in change.parts:
+                    part.overwrite = part.name in overwrite
         return lacking
 
     def photo(self, result: Result) -> Path | None:
@@ -130,16 +167,23 @@ class Parts:
     def pixels(self, result: Result, image: np.ndarray | None) -> np.ndarray | None:
         """``image``, or else a result's photo if it can still be found."""
         photo = self.photo(result) if image is None else None
-        return read_image(photo) if photo else image
+        return read_image(photo, bands=result.bands) if photo else image
 
     def _names(self, result: Result) -> list[str]:
-        own = [] if result.video else [OVERLAY]
-        return [*own, *([PHOTO] if self._saves_photo(result) else []), *self.writers]
+        names = [PHOTO, *self.writers] if self._saves_photo(result) else list(self.writers)
+        if result.video:
+            return names
+        names = [OVERLAY, *dict.fromkeys([*names, *self.maps_of(result.stem)])]
+        return [name for name in names if name not in self.deferred]
 
     def _saves_photo(self, result: Result) -> bool:
-        """A photo that came from no file is saved for the formats that refer to it."""
-        if result.path or not result.name:
+        """Whether the formats refer to a photo by a name that no file has, so that it is saved."""
+        if not result.name:
             return False
+        if result.path:
+            is_renamed = Path(result.name).with_suffix('').as_posix() != result.wanted
+            names_photos = any(writer.names_photos for writer in self.writers.values())
+            return bool(result.wanted) and not result.video and is_renamed and names_photos
         return any(writer.names_photos or not result.video for writer in self.writers.values())
 
     def _needs_photo(self, name: str) -> bool:
@@ -160,7 +204,11 @@ class Parts:
                     prediction.overlay(self.opacity).save(draft, compress_level=1)
             elif name == PHOTO:
                 with part.writing(self.folder / result.name) as draft:
-                    Image.fromarray(prediction.image).save(draft, quality=95)
+                    if result.path and (photo := self.photo(result)):
+                        shutil.copyfile(photo, draft)
+                    else:
+                        Image.fromarray(prediction.image).save(draft, quality=95)
             else:
-                self.writers[name].write_photo(prediction, result.stem, part)
-                part.data = self.writers[name].describe(prediction)
+                writer = self.writers.get(name) or self._maps[name]
+                writer.write_photo(prediction, result.stem, part)
+                part.data = writer.describe(prediction)

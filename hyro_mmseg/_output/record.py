@@ -8,7 +8,7 @@ import sqlite3
 import time
 import unicodedata
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
@@ -33,6 +33,7 @@ CREATE TABLE IF NOT EXISTS files (path PRIMARY KEY, stem, part, digest, certain)
 CREATE INDEX IF NOT EXISTS by_owner ON files (stem, part);
 CREATE TABLE IF NOT EXISTS digests (path PRIMARY KEY, stamp, digest);
 """
+_HOME, _FILE = '.hyro', 'record.sqlite'
 _SETTLED_NS = 2 * 10**9  # Some file systems give all the changes within two seconds one time.
 
 
@@ -61,6 +62,7 @@ class Result:
         request: A hash of all the settings that it was labelled with.
         confidences: The mean confidence of each class that occurs, by its index.
         video: The stem of a frame's video.
+        bands: The bands of a raster that were labelled, if they were chosen.
         frames: For a video, the number of frames in its finished overlay, or 0. Else ``None``.
     """
 
@@ -77,6 +79,7 @@ class Result:
     confidences: dict[str, float] = field(default_factory=dict)
     video: str = ''
     frames: int | None = None
+    bands: list[int] = field(default_factory=list)
 
 
 class Written(NamedTuple):
@@ -96,7 +99,7 @@ class Record:
     """Reads and writes the record. Every method must be called within :meth:`opened`."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self.home = folder, folder / '.hyro'
+        self.folder, self.home = folder, folder / _HOME
         self.real_folder = os.path.realpath(folder)
         self._lock = FileLock(self.home.absolute() / 'record.lock')
         self._db: sqlite3.Connection
@@ -108,7 +111,7 @@ class Record:
             if self._lock.lock_counter > 1:
                 yield
                 return
-            path = self.home / 'record.sqlite'
+            path = self.home / _FILE
             try:
                 with closing(sqlite3.connect(path)) as self._db:
                     self._db.execute('PRAGMA journal_mode = TRUNCATE')
@@ -230,6 +233,14 @@ class Record:
         return self._db.execute(
             query, [os.fsencode(v) if isinstance(v, str) else v for v in values]
         )
+
+
+def recorded_files(folder: Path) -> set[Path] | None:
+    """The files that hyro wrote in a folder, or ``None`` if it has no record that can be read."""
+    address = (folder / _HOME / _FILE).absolute().as_uri()
+    with suppress(sqlite3.Error), closing(sqlite3.connect(f'{address}?mode=ro', uri=True)) as db:
+        return {folder / os.fsdecode(name) for (name,) in db.execute('SELECT path FROM files')}
+    return None
 
 
 def stamp_of(path: Path) -> tuple[int, ...] | None:

@@ -52,11 +52,14 @@ def adopt_folder(record: Record) -> None:
         formats.add(part)
     formats -= {'classes', 'photo'}
     for result in (result for result in record.results() if result.frames is None):
-        made = {file.part for file in record.files_of(result.stem)} - {'labels'}
+        files = record.files_of(result.stem)
+        made = {file.part for file in files} - {'labels'}
+        fresh = made - {file.part for file in files if file.digest == UNKNOWN}
         for part in made | (formats if result.name else set()):
             # The files of a format that lists it are there, but its description must be made.
-            version = version_of(record, result.stem) if part in made else UNKNOWN
-            record.put_part(result.stem, part, version, None)
+            version = version_of(record, result.stem) if part in fresh else UNKNOWN
+            suffix = '.png' if part == 'yolo' else None  # Its lists look for the copy's own.
+            record.put_part(result.stem, part, version, suffix)
     if vocabulary and stems:
         record.put_setting('classes', hash_of(vocabulary.names))
         record.put_setting('released classes', _fields(vocabulary))

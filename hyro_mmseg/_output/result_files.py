@@ -77,10 +77,12 @@ def read_result(
     """
     path = labels_path(folder, stem)
     try:
-        ids = read_mask(path).ids
+        ids, _, greys = read_mask(path)
     except InputError as error:
         raise BadResultError(str(error)) from error
     nodata = 255 if len(vocabulary) <= 255 else IGNORE_INDEX
+    if ids is not None and greys is not None and {*greys} <= {*range(len(vocabulary)), nodata}:
+        ids = greys[ids]  # Saving a grey picture with a palette can renumber it.
     if ids is None or ids.max(initial=0, where=ids != nodata) >= len(vocabulary):
         raise BadResultError(
             f'{path} holds values that are not class indices below {len(vocabulary)}.'

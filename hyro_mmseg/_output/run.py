@@ -6,18 +6,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
 from hyro_mmseg import atomic
 from hyro_mmseg._output import checks, listings, released
-from hyro_mmseg._output.parts import CUSTOM, Parts
+from hyro_mmseg._output.parts import CUSTOM, OVERLAY, Parts
 from hyro_mmseg._output.record import Result, hash_of
 from hyro_mmseg._output.result_files import CLASSES_FILE, BadResultError, classes_text, labels_path
 from hyro_mmseg._output.sources import Source, Stems
 from hyro_mmseg._output.store import Store
 from hyro_mmseg._prediction import Prediction
-from hyro_mmseg.errors import first_few
+from hyro_mmseg.errors import InputError, first_few
 from hyro_mmseg.vocabulary import Vocabulary
 
 VIDEO_OVERLAY_SUFFIX = '.overlay.mp4'
@@ -57,6 +58,7 @@ class Run:
                 if value is not None and value is not False and value not in ((), [], {})
             }
         self.request = hash_of(settings)
+        self._bands = list(cast(Sequence[int], settings.get('bands', ())))
 
     def check(self, sources: Iterable[Source]) -> None:
         """Raise ``InputError`` if saving results for those inputs would be refused."""
@@ -72,6 +74,7 @@ class Run:
             changes = changes or not (earlier and self._has_same_labels(earlier, result))
         released.recognise_neighbours(self.record, sources)
         checks.check_none_dropped(self.parts, planned, self.overwrite)
+        checks.check_new_formats(self.parts, planned, self.overwrite)
         if changes:
             checks.check_listings_may_change(self.parts, self.overwrite)
         self._listings_checked = True
@@ -96,10 +99,12 @@ class Run:
             name = stem + source.name.suffix  # The name is taken, by another folder's photo.
         result = Result(
             stem,
+            wanted=source.wanted,
             name='' if source.is_video else name,
             path='' if source.is_array else source.real_path,
             classes=self.parts.classes,
             request=source.request,
+            bands=self._bands,
             frames=((earlier and earlier.frames) or 0) if source.is_video else None,
         )
         return source.located(result) if earlier else result, earlier
@@ -128,17 +133,23 @@ class Run:
         result, earlier = self.plan(source)
         if not (earlier and self._has_same_labels(earlier, result)):
             return False
-        if made_from := self.record.parts(result.stem).get(CUSTOM):
-            paths = (self.store.folder / file.name for file in self.record.files_of(result.stem))
-            return made_from == self.custom_version() and all(map(Path.exists, paths))
+        if self.record.parts(result.stem).get(CUSTOM):
+            return self.parts.has_custom_files(result.stem)
         done = labels_path(self.store.folder, result.stem).is_file()
         if done and earlier.request == released.UNKNOWN:
             self._taken_on_trust.append(result.name)
         return done
 
-    def custom_version(self) -> str:
-        """Files that a caller writes by itself cannot be made again for another format."""
-        return hash_of(sorted(self.parts.asked))
+    def keep_if_done(self, source: Source) -> bool:
+        """Keep an input's result if it is done, and say whether it was."""
+        if done := self.is_done(source):
+            result = self.take(source)
+            try:
+                self.keep(result)
+            except InputError:
+                self._stems.release(result.stem)  # It may yet be labelled under that stem.
+                raise
+        return done
 
     def save(self, prediction: Prediction, result: Result) -> Prediction | None:
         """Save a checked result and return it, or keep a corrected one and return ``None``."""
@@ -146,7 +157,8 @@ class Run:
             self.store.kept[labels_path(self.store.folder, result.stem)] = None
             self.keep(result, prediction.image)
             return None
-        self.parts.save(prediction, result, self.overwrite)
+        # A copy has no regions from an earlier save, since which its labels may have been edited.
+        self.parts.save(replace(prediction), result, self.overwrite)
         for writer in self.parts.unrecorded:
             writer.add(prediction, result.stem, result.name)
         return prediction
@@ -160,7 +172,8 @@ class Run:
         if self.record.parts(result.stem).get(CUSTOM):
             return result
         with suppress(BadResultError):  # It is reported with the exports.
-            self.parts.refresh(result, self.parts.stale(result), image)
+            overwrite = [OVERLAY, *self.parts.asked] if self.overwrite else []
+            self.parts.refresh(result, self.parts.stale(result), image, overwrite)
             for writer in self.parts.unrecorded:
                 prediction = self.parts.read(result, self.parts.pixels(result, image))
                 writer.add(prediction, result.stem, result.name)
@@ -169,14 +182,21 @@ class Run:
     def close(self, stopped: bool) -> None:
         """Write the exports. ``stopped`` says that the run did not get through its inputs."""
         self.parts.add_earlier_formats()
+        self.parts.deferred = []
         try:
             if others := listings.listed_with_other_classes(self.parts):
-                if stopped:
-                    return  # The finished exports are worth more than a few results.
+                if stopped:  # The finished exports are worth more than a few results.
+                    warnings.warn(
+                        f'{self.store.folder} now holds results for two lists of classes, and its '
+                        'exports are not up to date. Finish the run before you use them.',
+                        stacklevel=3,
+                    )
+                    return
                 if not self.overwrite:
                     raise checks.dropping_error(self.parts, others)
                 listings.drop_from_exports(self.parts, others)
             listings.update_exports(self.parts, self.overwrite)
+            self.record.put_setting('formats', sorted(self.parts.writers))  # without deleted ones
             for writer in self.parts.unrecorded:
                 writer.close()
         finally:
@@ -202,6 +222,8 @@ class Run:
             part.write_text(folder / CLASSES_FILE, classes_text(self.parts.vocabulary))
         record.put_setting('classes', self.parts.classes)
         record.put_setting('formats', sorted({*record.setting('formats'), *self.parts.asked}))
+        if not self.overwrite and listings.listed_with_other_classes(self.parts):
+            self.parts.deferred = listings.in_two_places(self.parts)
         self.store.remove_abandoned_drafts()
         for subfolder in record.folders():  # Earlier versions kept a draft beside its file.
             for draft in atomic.drafts_in(subfolder, '*'):
@@ -214,7 +236,7 @@ class Run:
         if self.store.kept:
             warnings.warn(
                 f'Kept your edits to {first_few(self.store.kept)}. This run did not update them; '
-                '--overwrite would.',
+                '--overwrite would, and so would a run after you move them away.',
                 stacklevel=4,
             )
         if self._taken_on_trust:

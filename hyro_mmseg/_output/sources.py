@@ -100,6 +100,9 @@ class Stems:
     def take(self, stem: str) -> None:
         self.taken.add(folded(stem))
 
+    def release(self, stem: str) -> None:
+        self.taken.discard(folded(stem))
+
     def _candidates(self, source: Source) -> Iterator[Result]:
         record, wanted = self._record, source.wanted
         yield from record.namesakes(wanted, 'path_hash', source.path_hash)

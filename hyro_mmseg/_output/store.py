@@ -31,6 +31,7 @@ class Part:
     Attributes:
         made_from: A hash of what it shows, by which a later run knows that it is up to date.
         data: What the format's listing needs.
+        overwrite: Also replace its files that were edited, or that hyro did not write.
     """
 
     folder: Path
@@ -38,6 +39,7 @@ class Part:
     name: str
     made_from: str = ''
     data: Any = None
+    overwrite: bool = False
     drafts: dict[Path, Path] = field(default_factory=dict)
 
     @contextmanager
@@ -58,13 +60,14 @@ class Change:
     """Parts that replace their earlier files, and the results to record and to forget with them."""
 
     folder: Path
+    overwrite: bool = False
     parts: list[Part] = field(default_factory=list)
     results: list[Result] = field(default_factory=list)
     forgotten: list[str] = field(default_factory=list)
 
     def part(self, stem: str, name: str, made_from: str = '') -> Part:
         """Start a part anew. Those of its earlier files that are not written again are removed."""
-        self.parts.append(Part(self.folder, stem, name, made_from))
+        self.parts.append(Part(self.folder, stem, name, made_from, overwrite=self.overwrite))
         return self.parts[-1]
 
 
@@ -97,9 +100,9 @@ class Store:
             drafts = Path(tempfile.mkdtemp(prefix='drafts-', dir=self.record.home))
             in_use = FileLock(drafts / 'lock').acquire()
         try:
-            yield (change := Change(drafts))
+            yield (change := Change(drafts, overwrite))
             with self.locked():
-                self.record.put_setting('pending', self._plan(change, overwrite))
+                self.record.put_setting('pending', self._plan(change))
                 self.record.commit()
                 self._finish()
         finally:
@@ -121,7 +124,7 @@ class Store:
     def is_input(self, path: Path) -> bool:
         return os.path.lexists(path) and os.path.realpath(path) in self.inputs
 
-    def _plan(self, change: Change, overwrite: bool) -> dict:
+    def _plan(self, change: Change) -> dict:
         """Decide what happens to each file, before any is touched."""
         record, moves = self.record, []
         drafted = {path for part in change.parts for path in part.drafts}
@@ -134,9 +137,9 @@ class Store:
                 new = file_digest(draft) if draft else ''
                 if draft and self.is_input(path) and new != old:
                     raise refusal(path, INPUT)
-                if state is State.FOREIGN and not overwrite:
+                if state is State.FOREIGN and not part.overwrite:
                     raise refusal(path, FOREIGN)
-                if state is State.EDITED and not overwrite and new != old:
+                if state is State.EDITED and not part.overwrite and new != old:
                     self.kept[path] = None
                 elif draft or not self.is_input(path):
                     if draft:

@@ -10,6 +10,13 @@ from hyro_mmseg.errors import needing_extra
 if TYPE_CHECKING:
     from hyro_mmseg._rasters.reading import Raster
 
+_TILE = 512
+
+
+def usual_tile(shape: Sequence[int]) -> int | None:
+    """Give the side of the tiles in which a raster of that shape is mapped and tuned, if any."""
+    return _TILE if max(shape) > 2 * _TILE else None
+
 
 def open_raster(file: File, bands: Sequence[int] = ()) -> AbstractContextManager['Raster']:
     """Open a raster as a picture. ``bands`` are its red, green and blue, or its grey, from 1."""

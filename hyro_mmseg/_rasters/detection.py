@@ -18,6 +18,8 @@ File = str | Path | IO[bytes]
 
 GEO_TAGS = {33550, 33922, 34264, 34735, 50844}  # scale, tie points, matrix, CRS, and RPCs
 _NODATA_TAG = 42113
+_BIG_ENDIAN_BIGTIFF = b'MM\0+'  # which Pillow cannot read
+_HIGHLIGHTS = 0.02  # the share of a dark picture that glints or a cloud may take
 _GREY = (0, 1)  # photometric interpretations
 _DEEP_COLOUR_PNG = (b'\x10\x02', b'\x10\x06')  # bit depth and colour type
 
@@ -29,7 +31,7 @@ def is_raster(file: File) -> bool:
         if header[:4] in tiff.PREFIXES:
             with warnings.catch_warnings():
                 warnings.simplefilter('ignore')
-                return _is_raster_tiff(stream, header)
+                return _is_raster_tiff(stream, header, _has_world_file(file))
         return header[1:4] == b'PNG' and header[24:] in _DEEP_COLOUR_PNG and _looks_black(stream)
     return False
 
@@ -53,7 +55,13 @@ def _rewound(file: File) -> Iterator[IO[bytes]]:
             stream.seek(0)
 
 
-def _is_raster_tiff(stream: IO[bytes], header: bytes) -> bool:
+def _has_world_file(file: File) -> bool:
+    return isinstance(file, str | Path) and Path(file).with_suffix('.tfw').is_file()
+
+
+def _is_raster_tiff(stream: IO[bytes], header: bytes, is_placed: bool) -> bool:
+    if header[:4] == _BIG_ENDIAN_BIGTIFF:
+        return True
     tags = tiff.ImageFileDirectory_v2(header[: 16 if header[2] == 43 else 8])  # 43 is BigTIFF.
     stream.seek(tags.next)
     tags.load(stream)
@@ -61,7 +69,7 @@ def _is_raster_tiff(stream: IO[bytes], header: bytes) -> bool:
     is_grey = tags.get(tiff.PHOTOMETRIC_INTERPRETATION) in _GREY
     if _NODATA_TAG in tags or count > (2 if is_grey else 6):
         return True
-    if GEO_TAGS.intersection(tags):  # Without the extra, Pillow still reads plain 8-bit colours.
+    if is_placed or GEO_TAGS.intersection(tags):  # Without the extra, Pillow reads plain colours.
         return bits != 8 or count not in (1, 3) or bool(importlib.util.find_spec('rasterio'))
     try:
         Image.open(stream, formats=['TIFF'])
@@ -76,4 +84,6 @@ def _looks_black(stream: IO[bytes]) -> bool:
     picture = Image.open(stream, formats=['PNG', 'TIFF'])
     check_image_size(*picture.size, stream)
     levels = np.asarray(picture)
-    return bool(levels[..., :3].max() < 16 if levels.ndim == 3 else np.mean(levels < 0) > 0.02)
+    if levels.ndim == 3:
+        return bool(np.mean(levels[..., :3] >= 16) < _HIGHLIGHTS)
+    return bool(np.mean(levels < 0) > 0.02)

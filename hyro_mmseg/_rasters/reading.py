@@ -101,6 +101,12 @@ class Raster:
         pixels[~valid] = 255
         return pixels, valid
 
+    def read_values(self) -> np.ma.MaskedArray:
+        """Read the first band as it is stored, with its nodata masked."""
+        self.check_fits_in_memory()
+        with _reading(self.name):
+            return self.dataset.read(1, masked=True)
+
     def check_fits_in_memory(self) -> None:
         if math.prod(self.shape) > MAX_PIXELS:
             raise InputError(
@@ -122,7 +128,7 @@ class Raster:
         with _reading(self.name):
             parts = (self.dataset.read(band, window=part)[at] for part, at in self._samples())
             levels = np.concatenate([part[part != 0] for part in parts])
-        return band if 2 * np.isin(levels, _OPAQUE).sum() >= len(levels) else None
+        return band if 2 * np.isin(levels, _OPAQUE).sum() >= len(levels) > 0 else None
 
     @cached_property
     def _stretch(self) -> Stretch | None:

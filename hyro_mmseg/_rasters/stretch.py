@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 _USUAL_WHITES = (1, 255, 4095, 65535)
+_FILLS, _FAR_BELOW = (-32768, -9999, 65535), 2**14
 _ROUND_WHITES = (1, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10)  # times a power of ten
 
 
@@ -22,6 +23,9 @@ class Stretch(NamedTuple):
         Levels that start near 0 measure light. They go from 0 to a round number, so that the
         scenes of one survey mostly get the same stretch.
         """
+        # A file may fill its margins with such a level, and not declare it as nodata.
+        if (rest := levels[~np.isin(levels, _FILLS)]).size > 0 and np.abs(rest).max() < _FAR_BELOW:
+            levels = rest
         low, high = np.percentile(levels.astype(float), (1, 99)).tolist() if levels.size else (0, 0)
         if low == high and high <= 0:
             return cls(low, low + 1)

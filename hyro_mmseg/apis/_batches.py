@@ -1,6 +1,6 @@
-"""Reading photos ahead of the model, and encoding several at once."""
+"""Encoding several photos at once."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -12,16 +12,17 @@ from hyro_mmseg._inference.encoding import EncodedPhoto
 from hyro_mmseg._inference.preparing import ImagePreparer
 from hyro_mmseg._inference.protocol import Protocol
 from hyro_mmseg._inference.tiles import Tile
-from hyro_mmseg._photos import to_pixels
-from hyro_mmseg._prefetch import read_ahead
 from hyro_mmseg.errors import InputError
 
 
-def read_and_encode(
-    model: Any, prepare: ImagePreparer, paths: Iterable[Path], protocol: Protocol, batch_size: int
+def encode_in_batches(
+    model: Any,
+    prepare: ImagePreparer,
+    photos: Iterator[tuple[Path, np.ndarray | InputError]],
+    protocol: Protocol,
+    batch_size: int,
 ) -> Iterator[tuple[Path, EncodedPhoto | np.ndarray | InputError]]:
     """Give each file encoded as part of a batch, or else with its pixels or its error."""
-    photos = read_ahead(to_pixels, paths)
     while batch := list(islice(photos, batch_size)):
         readable = {path: pixels for path, pixels in batch if not isinstance(pixels, InputError)}
         encoded = _encode_together(model, prepare, readable, protocol) if len(readable) > 1 else {}

@@ -99,9 +99,7 @@ class OutputFolder:
         """
         source = self._photo(photo, name)
         with self._locked():
-            if done := self._run.is_done(source):
-                self._run.keep(self._run.take(source))
-        return done
+            return self._run.keep_if_done(source)
 
     def open_video(self, video: Path, name: Path) -> VideoOutput:
         """Reserve a stem for a video, and give what saves its frames and its overlay."""
@@ -129,7 +127,7 @@ class OutputFolder:
             result = run.reserve(self._photo(source, name))
             earlier = {file.part for file in run.record.files_of(result.stem)} - {CUSTOM}
         with run.store.changing(run.overwrite) as change:
-            yield result.stem, change.part(result.stem, CUSTOM, run.custom_version())
+            yield result.stem, change.part(result.stem, CUSTOM, result.request)
             for part in earlier:
                 change.part(result.stem, part)
             change.results.append(result)
@@ -140,6 +138,15 @@ class OutputFolder:
         with self._locked():
             results = listings.held(parts) if self._run.started else []
         return sorted(labels_path(self.path, r.stem) for r in results if r.classes != parts.classes)
+
+    def _earlier_files(self, photo: Path, name: Path) -> tuple[list[str], bool]:
+        """Give the formats with coordinates that a raster has here, and whether it has a PNG."""
+        with self._locked():
+            _, earlier = self._run.plan(self._photo(photo, name))
+            if not earlier:
+                return [], False
+            has_png = labels_path(self.path, earlier.stem).is_file()
+            return self._run.parts.maps_of(earlier.stem), has_png
 
     def _photo(self, path: Path, name: Path, pixels: np.ndarray | None = None) -> Source:
         checked = self._checked.get((path, name))
@@ -184,7 +191,10 @@ def save_predictions(
             )
         if root is None:
             return result.path, Path(result.path.name)
-        return result.path, result.path.absolute().relative_to(local_path(root).absolute())
+        photo, top = (Path(os.path.abspath(path)) for path in (result.path, local_path(root)))
+        if not photo.is_relative_to(top):
+            raise InputError(f'{result.path} does not lie below the root {root}.')
+        return result.path, photo.relative_to(top)
 
     def jobs(out: OutputFolder) -> Iterator[tuple[Path, Callable[[], str]]]:
         for number, result in enumerate(chain([first], results)):

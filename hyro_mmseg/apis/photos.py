@@ -1,10 +1,11 @@
 """Finding the photos in a folder."""
 
-from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 
+from hyro_mmseg._output.record import recorded_files
 from hyro_mmseg._prediction import LABELS_SUFFIX, OVERLAY_SUFFIX
-from hyro_mmseg.datasets.source import IMAGE_SUFFIXES, list_inputs
+from hyro_mmseg.datasets.source import IMAGE_SUFFIXES, _is_export, list_files
 from hyro_mmseg.errors import InputError
 from hyro_mmseg.formats._maps import GeoTiffWriter
 
@@ -15,8 +16,14 @@ _OUR_SUFFIXES = (LABELS_SUFFIX, OVERLAY_SUFFIX, GeoTiffWriter.suffix)
 
 def photos_in(folder: Path) -> list[Path]:
     """List the photos in and below a folder in order, leaving out our own output."""
-    found: Iterable[list[Path]] = list_inputs(folder, IMAGE_SUFFIXES + _OTHER_SUFFIXES).values()
-    paths = [path for same in found for path in same if not path.name.endswith(_OUR_SUFFIXES)]
+    found = chain(*list_files(folder, IMAGE_SUFFIXES + _OTHER_SUFFIXES).values())
+    paths = [path for path in found if not path.name.endswith(_OUR_SUFFIXES)]
+    subfolders = {folder / above for path in paths for above in path.relative_to(folder).parents}
+    records = {subfolder: recorded_files(subfolder) for subfolder in subfolders}
+    ours = set(chain(*filter(None, records.values())))
+    # In an output folder without a record, whole subfolders are taken to be ours.
+    exports = {s for s in subfolders - {folder} if records[s.parent] is None and _is_export(s)}
+    paths = [path for path in paths if path not in ours and exports.isdisjoint(path.parents)]
     if not paths:
         raise InputError(f'{folder} holds no photo ({", ".join(IMAGE_SUFFIXES)}).')
     return sorted(paths)

@@ -24,14 +24,14 @@ from hyro_mmseg._objects.splitting import find_objects
 from hyro_mmseg._objects.things import Objects, things_of
 from hyro_mmseg._photos import Photo, path_of, to_pixels
 from hyro_mmseg._prediction import Prediction
-from hyro_mmseg._prefetch import attempt
+from hyro_mmseg._prefetch import attempt, read_ahead
 from hyro_mmseg._words.classes import Classes
 from hyro_mmseg._words.explanation import explain
 from hyro_mmseg._words.familiarity import Familiarity
 from hyro_mmseg._words.phrases import not_understood
 from hyro_mmseg._words.query import Query, Templates, embed
 from hyro_mmseg._words.resolving import resolve, resolve_literally
-from hyro_mmseg.apis._batches import read_and_encode
+from hyro_mmseg.apis._batches import encode_in_batches
 from hyro_mmseg.apis._nodata import with_nodata_of, without_nodata
 from hyro_mmseg.apis.loading import open_model
 from hyro_mmseg.apis.photos import photos_in
@@ -78,6 +78,7 @@ class Predictor:
         self.path = path
         self.model = segmentor
         self.own_classes = file.own_classes
+        self.bands = tuple(file.bands or ())  # of a TIFF, for a model that was tuned on those
         with as_config_error(str(self.path)):
             self._prepare = ImagePreparer(self.model, file.test_pipeline)
         self._trained_on = file.trained_on or ()
@@ -201,7 +202,7 @@ class Predictor:
     @torch.inference_mode()
     def encode(self, image: Photo, *, tile: int | None = None) -> EncodedPhoto:
         """Run the image encoders, so that each vocabulary after this costs only the head."""
-        pixels, protocol = to_pixels(image), self.protocol(tile=tile)
+        pixels, protocol = to_pixels(image, self.bands), self.protocol(tile=tile)
         features = encode_tiles(self.model, self._prepare, pixels, protocol)
         by_tile = dict(zip(protocol.tiles(pixels.shape[:2]), features, strict=True))
         return EncodedPhoto(pixels, path_of(image), protocol, by_tile, self.model)
@@ -229,7 +230,7 @@ class Predictor:
         query = self._embed(vocabulary, templates)
         check_threshold(threshold, query.vocabulary)
         if not isinstance(image, EncodedPhoto):
-            pixels, path = to_pixels(image), path_of(image)
+            pixels, path = to_pixels(image, self.bands), path_of(image)
             features = encode_tiles(self.model, self._prepare, pixels, protocol)
         elif image.owner is self.model and tile in (None, image.protocol.crop_size):
             pixels, path, features = image.pixels, image.path, iter(image.features.values())
@@ -264,7 +265,7 @@ class Predictor:
             box: ``(left, top, right, bottom)`` around it.
             previous: An object to correct. Give only the new clicks.
         """
-        pixels = image.pixels if isinstance(image, EncodedPhoto) else to_pixels(image)
+        pixels = image.pixels if isinstance(image, EncodedPhoto) else to_pixels(image, self.bands)
         clicks = read_clicks(points, exclude, box, pixels.shape)
         check_prompt(clicks, previous, pixels.shape)
         kept = image.sam_features if isinstance(image, EncodedPhoto) else {}
@@ -296,7 +297,10 @@ class Predictor:
             result = replace(self.predict(photo, query, **options), path=path_of(path))
             return self._with_objects(without_nodata(result, path), objects, protocol)
 
-        for path, photo in read_and_encode(self.model, self._prepare, paths, protocol, batch_size):
+        photos = read_ahead(partial(to_pixels, bands=self.bands), paths)
+        for path, photo in encode_in_batches(
+            self.model, self._prepare, photos, protocol, batch_size
+        ):
             if isinstance(photo, InputError):
                 yield path, photo
             else:

@@ -37,6 +37,7 @@ class ModelFile:
         base_digest: The hash of those base weights, or ``None`` if the file holds them.
         published: For a released model, its ``title`` and its published ``scores``.
         trained_on: The distinct prompts of the training data, if they are known.
+        bands: The bands of the rasters that it was tuned on, if they were chosen.
     """
 
     model: dict
@@ -44,6 +45,7 @@ class ModelFile:
     base_digest: str | None = None
     published: dict | None = None
     trained_on: list[str] | None = None
+    bands: list[int] | None = None
 
     @classmethod
     def read(cls, path: str | Path) -> 'ModelFile':
@@ -72,8 +74,11 @@ class ModelFile:
         """Write the file whole or not at all."""
         path = Path(path)
         self._check(path)
+        fields = {'format_version': FORMAT_VERSION, **asdict(self)}
+        if not self.bands:
+            del fields['bands']  # Earlier releases refuse a field that they do not know.
         try:
-            text = json.dumps({'format_version': FORMAT_VERSION, **asdict(self)})
+            text = json.dumps(fields)
         except TypeError as error:
             raise InputError(f'The config for {path} is not plain data: {error}.') from error
         with atomic.writing(path) as draft:
@@ -182,5 +187,6 @@ def _damaged_field(file: ModelFile) -> str | None:
         'base_digest': isinstance(file.base_digest, str | None),
         'published': file.published is None or has(file.published, title=str, scores=dict),
         'trained_on': file.trained_on is None or is_list(file.trained_on, str),
+        'bands': file.bands is None or is_list(file.bands, int),
     }
     return next((field for field in sound if not sound[field]), None)

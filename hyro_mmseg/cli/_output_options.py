@@ -26,6 +26,7 @@ def open_folder(
     """Open ``--out``, and refuse the run if it would destroy a file there."""
     request = {name: value for name, value in vars(args).items() if name not in _NOT_REQUESTED}
     request.update(model=predictor.path, refine=predictor.protocol(refine=args.refine).refine)
+    request['bands'] = request.get('bands') or list(predictor.bands)
     video_request = {name: request.pop(name) for name in _VIDEO_ONLY}
     out = OutputFolder(
         args.out,

@@ -17,7 +17,7 @@ from hyro_mmseg._drawing import draw_overlay
 from hyro_mmseg._instance import Instance
 from hyro_mmseg._prediction import OVERLAY_SUFFIX
 from hyro_mmseg._prefetch import attempt
-from hyro_mmseg._rasters import open_raster
+from hyro_mmseg._rasters import open_raster, usual_tile
 from hyro_mmseg._rasters.detection import is_raster, is_tiff
 from hyro_mmseg._words.explanation import AbsentClasses
 from hyro_mmseg.apis import Predictor
@@ -32,7 +32,6 @@ from hyro_mmseg.vocabulary import Vocabulary
 if TYPE_CHECKING:
     from hyro_mmseg._rasters.reading import Raster
 
-_TILE = 512  # for a map that is longer than two of them, unless another is asked for
 _OVERLAY_SIDE = 2560
 _OPTIONS = ('templates', 'threshold', 'refine', 'tile')
 
@@ -74,18 +73,20 @@ class RasterLabeller:
             return
         options: dict[str, Any] = {option: getattr(args, option) for option in _OPTIONS}
         options['objects'] = getattr(args, 'objects', False)
-        formats, absent = _map_formats(args), AbsentClasses(vocabulary)
-        in_windows = formats and set(formats) == set(args.format)  # Other formats need it whole.
-        with open_raster(path, getattr(args, 'bands', None) or ()) as raster:
+        asked, absent = _map_formats(args), AbsentClasses(vocabulary)
+        earlier, has_png = out._earlier_files(path, name)
+        formats = list(dict.fromkeys([*asked, *earlier]))
+        in_windows = asked and set(asked) == set(args.format) and not has_png  # Others are whole.
+        with open_raster(path, getattr(args, 'bands', None) or predictor.bands) as raster:
             if not in_windows:
                 raster.check_fits_in_memory()
             say(str(raster))
-            if formats and max(raster.shape) > 2 * _TILE and predictor.protocol().mode != 'slide':
-                options['tile'] = args.tile or _TILE
+            if formats and predictor.protocol().mode != 'slide':
+                options['tile'] = args.tile or usual_tile(raster.shape)
             if in_windows:
                 windows = windows_of(raster.shape, predictor.protocol(tile=options['tile']))
                 pieces = label_windows(raster, windows, predictor, vocabulary, **options)
-                stem = self._save_pieces(pieces, len(windows), raster, name, absent)
+                stem = self._save_pieces(pieces, len(windows), raster, name, formats, absent)
             else:
                 result = label_part(raster, None, predictor, vocabulary, **options)
                 stem = out.save(absent.see(result), path, name)
@@ -99,13 +100,14 @@ class RasterLabeller:
         count: int,
         raster: 'Raster',
         name: Path,
+        formats: list[str],
         absent: AbsentClasses,
     ) -> str:
         """Write the maps and a reduced overlay, and return their stem."""
         out, path, preview = self.out, Path(raster.name), _Preview(raster.shape)
         with out.saving(path, name) as (stem, files), ExitStack() as stack:
             maps = []
-            for kind in _map_formats(self.args):
+            for kind in formats:
                 writer = WRITERS[kind](out.path, self.vocabulary)
                 assert isinstance(writer, MapWriter)
                 draft = stack.enter_context(files.writing(*writer.photo_paths(stem, path)))

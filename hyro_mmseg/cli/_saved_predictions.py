@@ -9,7 +9,9 @@ from hyro_mmseg.errors import InputError
 from hyro_mmseg.evaluation._saved_predictions import score_saved
 from hyro_mmseg.evaluation.report import results_table, write_class_scores, write_results
 
-_NEED_A_MODEL = ('model', 'untrained', 'out', 'show_dir', 'show', 'tta', 'video', 'cfg_options')
+_NEED_A_MODEL = (
+    'model', 'untrained', 'out', 'show_dir', 'show', 'tta', 'video', 'objects', 'cfg_options',
+)  # fmt: skip
 
 
 def score_predictions(args: argparse.Namespace) -> None:
@@ -17,7 +19,7 @@ def score_predictions(args: argparse.Namespace) -> None:
         if getattr(args, flag):
             raise InputError(f'--predictions scores saved label maps, and takes no {flag}.')
     root = args.data_root or 'data'
-    sources = {name: open_source(name, 'val', root) for name in args.benchmarks}
+    sources = data_options._open_benchmarks(args, lambda name: open_source(name, 'val', root))
     if own := data_options.own_data(args):
         sources['own'] = open_source(**own)
     if not sources:

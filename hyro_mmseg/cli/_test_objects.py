@@ -35,10 +35,11 @@ def score_objects(args: argparse.Namespace) -> None:
 
 
 def _find_datasets(args: argparse.Namespace) -> dict[str, tuple[Source, InstanceLabels]]:
-    datasets = {}
-    for name in args.benchmarks:
+    def open_benchmark(name: str) -> tuple[Source, InstanceLabels]:
         source = open_source(name, 'val', args.data_root or 'data').require_complete()
-        datasets[name] = source, benchmark_instances(name, source)
+        return source, benchmark_instances(name, source)
+
+    datasets = data_options._open_benchmarks(args, open_benchmark)
     if own := data_options.own_data(args):
         source = open_source(**own).require_complete()
         datasets[_OWN] = source, CocoInstances(source, Path(args.masks).expanduser())

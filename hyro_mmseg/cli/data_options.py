@@ -1,17 +1,21 @@
 """The flags that say which data to use, and what they do to a config."""
 
 import argparse
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 from mmengine.config import Config
 from mmseg.registry import DATASETS
 
+from hyro_mmseg.datasets import PUBLIC_BENCHMARKS
 from hyro_mmseg.datasets.configs import leaf_datasets
 from hyro_mmseg.errors import InputError, as_config_error
 
 _LOADERS = ('train_dataloader', 'val_dataloader', 'test_dataloader')
 _OWN_DATA = ('images', 'masks', 'classes', 'ignore', 'reduce_zero_label')
 _LOCATION = ('benchmark', 'indices', 'bands', *_OWN_DATA)
+_Opened = TypeVar('_Opened')
 
 
 def add_data_arguments(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
@@ -60,6 +64,22 @@ def own_data(args: argparse.Namespace) -> dict | None:
     if missing := [key for key in ('images', 'masks') if not settings[key]]:
         raise InputError(f'Your own data needs --images and --masks; add --{missing[0]}.')
     return settings
+
+
+def _open_benchmarks(
+    args: argparse.Namespace, open_one: Callable[[str], _Opened]
+) -> dict[str, _Opened]:
+    """Open each of ``--benchmarks``. Those of ``all`` that are not there are skipped, and named."""
+    opened = {}
+    for given in args.benchmarks:
+        for name in PUBLIC_BENCHMARKS if given == 'all' else [given]:
+            try:
+                opened[name] = open_one(name)
+            except InputError as error:
+                if name in args.benchmarks:
+                    raise
+                print(f'Skipping {name}: {error}', file=sys.stderr)
+    return opened
 
 
 def relocated(dataset: Mapping, **location: object) -> dict:

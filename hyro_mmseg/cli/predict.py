@@ -2,6 +2,8 @@
 
 import argparse
 import importlib.util
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +19,11 @@ from hyro_mmseg.cli._output_options import open_folder
 from hyro_mmseg.cli._raster_inputs import RasterLabeller, rasters_among
 from hyro_mmseg.cli.labelling_inputs import label_photos, label_video_file, say
 from hyro_mmseg.cli.video_options import add_video_arguments
+from hyro_mmseg.datasets.source import list_files
 from hyro_mmseg.errors import InputError, first_few
 from hyro_mmseg.formats import WRITERS
 from hyro_mmseg.limits import check_share
-from hyro_mmseg.video.frames import FPS, is_video
+from hyro_mmseg.video.frames import FPS, VIDEO_SUFFIXES, is_video
 from hyro_mmseg.vocabulary import Vocabulary
 
 
@@ -115,6 +118,8 @@ def run(args: argparse.Namespace) -> None:
     check_share('--opacity', args.opacity)
     videos = [given for given in dict.fromkeys(args.inputs) if _is_video(given, args.video)]
     photos, problems = find_photos([given for given in args.inputs if given not in videos])
+    if passed_over := _videos_in_folders(args.inputs, videos):
+        say(f'warning: Videos in a folder are not labelled. Name each: {first_few(passed_over)}.')
     if not photos and not videos:
         raise InputError(' '.join(problems))
     if not videos and (args.video or args.every != 1):
@@ -176,6 +181,17 @@ def _is_video(given: str, folders_too: bool) -> bool:
     if path.suffix.lower() == '.gif' and not importlib.util.find_spec('av'):
         return False  # Without the extra, its first frame is labelled, with a warning.
     return folders_too if path.is_dir() else path.is_file() and is_video(path)
+
+
+def _videos_in_folders(inputs: list[str], videos: list[str]) -> list[Path]:
+    """List the videos that lie in the folders among the inputs, and are no inputs themselves."""
+    folders = (path for path in map(local_path, inputs) if path.is_dir())
+    found: set[Path] = set()
+    for folder in folders:
+        with suppress(InputError):  # Listing its photos has reported it.
+            found.update(chain(*list_files(folder, VIDEO_SUFFIXES).values()))
+    found -= set(map(local_path, videos))
+    return sorted(path for path in found if not path.stem.endswith('.overlay'))
 
 
 def class_words(given: list[str]) -> str | list[str]:

@@ -79,6 +79,8 @@ def run(args: argparse.Namespace) -> None:
         return
     if not args.model:
         raise InputError('Name a model or a config to score, or give --predictions.')
+    if args.images and not (args.checkpoint or args.untrained or getattr(args, 'bands', None)):
+        args.bands = ModelFile.read(find_model(args.model)).bands
     if getattr(args, 'objects', False):
         score_objects(args)
         return

@@ -1,5 +1,6 @@
 """Reading label files."""
 
+import importlib.util
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -8,8 +9,11 @@ import numpy as np
 from PIL import Image
 
 from hyro_mmseg._photos import open_picture
+from hyro_mmseg._rasters import open_raster
+from hyro_mmseg._rasters.detection import is_raster
 from hyro_mmseg.errors import InputError, reason
 from hyro_mmseg.limits import check_image_size
+from hyro_mmseg.vocabulary import IGNORE_INDEX
 
 
 class Mask(NamedTuple):
@@ -32,7 +36,9 @@ def _rgb(picture: Image.Image) -> np.ndarray:
 
 
 def read_mask(path: str | Path) -> Mask:
-    """A label map that was saved as a picture, in any mode."""
+    """A label map that was saved as a picture, in any mode, or by a GIS."""
+    if is_raster(path) and (values := _wide_values(path)) is not None:
+        return Mask(_ids(values, path))
     with open_picture(path) as picture:
         if picture.format == 'JPEG':
             raise InputError(f'{path} is a JPEG, which blurs ids. Save masks as PNG.')
@@ -52,6 +58,18 @@ def read_mask(path: str | Path) -> Mask:
         # A palette that repeats a level, or is just black and white, is there to be looked at.
         as_ids = indices.max() < len(set(levels)) == len(levels) and set(levels) != {0, 255}
         return Mask(indices, colours, greys if as_ids else None)
+
+
+def _wide_values(path: str | Path) -> np.ndarray | None:
+    """Read a raster of signed or long numbers. A nodata value that is no id is ignored."""
+    if not importlib.util.find_spec('rasterio'):
+        return None
+    with open_raster(path) as raster:
+        if raster.dataset.count > 1 or raster.dataset.dtypes[0] in ('uint8', 'uint16'):
+            return None
+        values = raster.read_values()
+    is_id = (values.data >= 0) & (values.data <= IGNORE_INDEX)
+    return np.where(values.mask & ~is_id, np.int32(IGNORE_INDEX), values.data)
 
 
 def _is_lossy(picture: Image.Image, path: Path) -> bool:

@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -106,13 +107,18 @@ def list_files(folder: Path, suffixes: Sequence[str]) -> dict[str, list[Path]]:
 
 def list_inputs(folder: Path, suffixes: Sequence[str]) -> dict[str, list[Path]]:
     """:func:`list_files`, without the subfolders that ``hyro predict --format`` has written."""
-    ours = tuple(
-        (listing.parent / name).relative_to(folder).as_posix() + '/'
-        for listing in (*folder.glob('classes.json'), *folder.glob('*/classes.json'))
-        for writer in WRITERS.values()
-        for name in (writer.output, *writer.subfolders)
-    )
-    return {n: files for n, files in list_files(folder, suffixes).items() if not n.startswith(ours)}
+    found = list_files(folder, suffixes)
+    subfolders = {above for name in found for above in Path(name).parents[:-1]}
+    ours = tuple(f'{sub.as_posix()}/' for sub in subfolders if _is_export(folder / sub))
+    return {name: files for name, files in found.items() if not name.startswith(ours)}
+
+
+def _is_export(folder: Path) -> bool:
+    """Whether a folder has a format's name, and lies beside a class list that hyro wrote."""
+    if any(folder.name in (writer.output, *writer.subfolders) for writer in WRITERS.values()):
+        with suppress(OSError):
+            return b'"prompts"' in (folder.parent / 'classes.json').read_bytes()
+    return False
 
 
 def _refuse_unreadable(error: OSError) -> None:

@@ -19,7 +19,7 @@ _NODATA = (255, IGNORE_INDEX)  # in the label map of a raster
 
 
 def score_saved(source: Source, folder: Path, limit: int | None = None) -> tuple[dict, list]:
-    """Score ``NAME.png`` or ``NAME.labels.png`` of each photo, and each class too."""
+    """Score ``NAME.png`` or ``NAME.labels.png`` (or ``.tif``) of each photo, and each class too."""
     pairs, coding = source.require_complete().pairs[:limit], _coding(source, folder)
     paths = [_label_map(folder, pair.name) for pair in pairs]
     if missing := [
@@ -44,8 +44,8 @@ def score_saved(source: Source, folder: Path, limit: int | None = None) -> tuple
 
 
 def _label_map(folder: Path, name: str) -> Path:
-    ours = folder / f'{name}.labels.png'
-    return ours if ours.is_file() else folder / f'{name}.png'
+    paths = [folder / f'{name}{end}' for end in ('.labels.png', '.labels.tif', '.png', '.tif')]
+    return next(filter(Path.is_file, paths), paths[0])
 
 
 def _coding(source: Source, folder: Path) -> LabelCoding:

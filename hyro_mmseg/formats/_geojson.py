@@ -24,7 +24,7 @@ _TOLERANCE = 0.75  # in pixels: just enough to straighten a diagonal's stairs
 _EDGE_DRAWN, _EDGE_MEASURED = 512, 4
 _SPECK = 16  # in pixels. A smaller region is left out, and a smaller hole in one is filled.
 _DECIMALS = 8  # of a degree, which is a millimetre
-_ELLIPSOID = pyproj.Geod(ellps='WGS84')
+_EQUAL_AREA = pyproj.Proj('+proj=cea +ellps=WGS84 +over')
 
 
 @contextmanager
@@ -52,6 +52,16 @@ class _Globe:
             raise InputError(
                 f'{raster.name} does not say where on Earth it lies, which GeoJSON needs. Put a '
                 'CRS and a transform into the file itself with gdalwarp, or use --format geotiff.'
+            )
+        height, width = raster.shape
+        corners = np.array([(0, 0), (width, 0), (width, height), (0, height)], float)
+        border = shapely.get_coordinates(shapely.linearrings(corners).segmentize(_EDGE_DRAWN / 64))
+        with np.errstate(invalid='ignore'):
+            steps = np.abs(np.diff(self._to_degrees(border)[:, 0]))
+        if not (steps < 180).all():  # Around a pole, the longitude jumps by a whole turn.
+            raise InputError(
+                f'{raster.name} covers a pole, or reaches past the edge of the Earth, so it has '
+                'no outline in longitude and latitude. Crop it, or use --format geotiff.'
             )
 
     def placed(self, outlines: Sequence, longest_edge: int) -> np.ndarray:
@@ -124,7 +134,7 @@ class _Polygons:
         exact = self._globe.placed(outlines, _EDGE_MEASURED)
         for key, outline, measured in zip(keys, drawn, exact, strict=True):
             label, score = self._objects.pop(key) if key < 0 else (key, None)
-            area, _ = _ELLIPSOID.geometry_area_perimeter(measured)
+            area = shapely.transform(measured, _EQUAL_AREA, interleaved=False).area
             properties = {'name': self._vocabulary.names[label], 'area_m2': float(f'{area:.7g}')}
             if score is not None:
                 properties.update(object=-key, score=round(score, 4))

@@ -29,6 +29,10 @@ class Region(Instance):
     number: int | None = None
 
 
+class CorrectedPrediction(Prediction):
+    """A result whose label map a user has corrected. Its small parts are meant, so they stay."""
+
+
 _found: WeakKeyDictionary[Prediction, list[Region]] = WeakKeyDictionary()  # for all the formats
 
 
@@ -78,7 +82,9 @@ def objects_of(prediction: Prediction) -> list[Region]:
 
 
 def _whole_classes(prediction: Prediction) -> list[Region]:
-    labels = without_specks(prediction.labels.astype(np.int16))
+    labels = prediction.labels.astype(np.int16)
+    if not isinstance(prediction, CorrectedPrediction):
+        labels = without_specks(labels)
     for one in prediction.objects or ():  # A small object is no speck.
         labels[one.window][one.crop] = one.label
     regions = []

@@ -106,7 +106,7 @@ def read(path: Path, data: Any) -> Export | None:
                 for segment in annotation['segments_info']:
                     draw = partial(_draw_segment, picture, int(segment['id']))
                     entry.shapes.append(Shape(_look_up(names, segment, 'category_id'), draw, where))
-            elif mask := annotation.get('segmentation'):
+            elif (mask := annotation.get('segmentation')) and any(mask):  # [[]] is no mask.
                 name = _look_up(names, annotation, 'category_id')
                 entry.shapes.append(Shape(name, partial(decode_mask, mask), where))
             else:

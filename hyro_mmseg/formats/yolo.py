@@ -5,7 +5,8 @@ import re
 import shutil
 import zlib
 from collections.abc import Mapping, Sequence
-from functools import partial
+from contextlib import suppress
+from functools import cached_property, partial
 from pathlib import Path
 from urllib.parse import quote
 
@@ -14,6 +15,7 @@ import yaml
 from PIL import Image
 
 from hyro_mmseg._prediction import Prediction
+from hyro_mmseg.errors import InputError
 from hyro_mmseg.formats import shapes
 from hyro_mmseg.formats._regions import Region, regions_of
 from hyro_mmseg.formats._yolo_layout import (
@@ -54,7 +56,7 @@ class YoloWriter(Writer):
         return [labels] if _is_same_file(image, source) else [labels, image]
 
     def write_photo(self, prediction: Prediction, stem: str, files: Files) -> None:
-        background = self.vocabulary.background
+        background = self._unnumbered
         lines = []
         for region in regions_of(prediction):
             index = region.label - (background is not None and background < region.label)
@@ -73,13 +75,14 @@ class YoloWriter(Writer):
 
     def write_listing(self, photos: Sequence[Listed], files: Files) -> None:
         """Set aside a fifth of the photos to validate on, by a shuffle that never changes."""
-        lines = [f'./{IMAGES}/{_safe_stem(photo.stem)}{photo.data}\n' for photo in photos]
+        images = filter(None, map(self._listed_image, photos))
+        lines = [f'./{image.relative_to(self.path).as_posix()}\n' for image in images]
         lines.sort(key=lambda line: zlib.crc32(line.encode()))
         count = max(1, len(lines) // _PHOTOS_PER_VAL_PHOTO)
         files.write_text(self.path / 'val.txt', ''.join(sorted(lines[:count])))
         files.write_text(self.path / 'train.txt', ''.join(sorted(lines[count:] or lines)))
 
-        background = self.vocabulary.background
+        background = self._unnumbered
         names = [name for index, name in enumerate(self.vocabulary.names) if index != background]
         settings: dict[str, object] = {
             'train': 'train.txt',
@@ -94,6 +97,26 @@ class YoloWriter(Writer):
     def close(self) -> None:
         self._refuse_foreign(self.path / 'data.yaml')
         super().close()
+
+    @cached_property
+    def _unnumbered(self) -> int | None:
+        """The class that gets no number, which is the background.
+
+        Version 0.1.0 numbered it too. A folder keeps such numbers, so that its labels stay right.
+        """
+        background, names = self.vocabulary.background, self.vocabulary.names
+        if background is not None and background < len(names) - 1:
+            with suppress(InputError), reading(path := self.path / 'data.yaml'):
+                listed = _numbered_names(read_yaml(path))
+                if len(listed) == len(names) and listed[background] == names[background]:
+                    return None
+        return background
+
+    def _listed_image(self, photo: Listed) -> Path | None:
+        """Find a photo in ``images/``. If it has moved, its suffix is no longer known."""
+        suffixes = (photo.data, '.png', '.jpg', '.jpeg', '.JPG', '.JPEG')
+        paths = (self.path / IMAGES / f'{_safe_stem(photo.stem)}{suffix}' for suffix in suffixes)
+        return next(filter(Path.is_file, paths), None)
 
     def _label_path(self, stem: str) -> Path:
         return self.path / LABELS / f'{_safe_stem(stem)}.txt'
@@ -157,9 +180,7 @@ def read_folder(folder: Path) -> Export | None:
 
 def _read_labels(path: Path, files: Sequence[Path], settings: Mapping) -> Export:
     with reading(f'The class list of {path}'):
-        listed = settings['names']
-        pairs = enumerate(listed) if isinstance(listed, list) else listed.items()
-        names = dict(sorted((int(index), tidy(name)) for index, name in pairs))
+        names = _numbered_names(settings)
     export = Export('YOLO', path, list(dict.fromkeys(names.values())), ordered=False)
     if _HAS_BACKGROUND in settings and BACKGROUND not in export.names:
         export.names.append(BACKGROUND)
@@ -182,9 +203,16 @@ def _read_labels(path: Path, files: Sequence[Path], settings: Mapping) -> Export
     return export
 
 
+def _numbered_names(settings: Mapping) -> dict[int, str]:
+    listed = settings['names']
+    pairs = enumerate(listed) if isinstance(listed, list) else listed.items()
+    return dict(sorted((int(index), tidy(name)) for index, name in pairs))
+
+
 def _shape_of(line: str, names: Mapping[int, str], is_pose: bool, where: str) -> Shape:
     """Read a class and its polygon, box or pose. A model's confidence may follow them."""
-    index, *values = line.split()
+    number, *values = line.split()
+    index = int(re.sub(r'\.0*$', '', number))  # NumPy writes a class as 0.0.
     points = shapes.points_of(values[:4] if is_pose else values[: len(values) // 2 * 2])
     if len(points) < 2 or np.abs(points - 0.5).max() > 1:
         raise ValueError('it should hold three or more points, each from 0 to 1')
@@ -192,9 +220,9 @@ def _shape_of(line: str, names: Mapping[int, str], is_pose: bool, where: str) ->
         centre, sides = points
         box = shapes.rectangle(*(centre - sides / 2), *(centre + sides / 2))
         return Shape(None, partial(_draw, box), where)
-    if names and int(index) not in names:
+    if names and index not in names:
         raise ValueError(f'no class has the number {index}')
-    return Shape(names.get(int(index), int(index)), partial(_draw, points), where)
+    return Shape(names.get(index, index), partial(_draw, points), where)
 
 
 def _draw(shares: np.ndarray, size: Size) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Labelled pixels with their features, which is all that tuning keeps of a photo."""
 
 from collections.abc import Iterator, Sequence
+from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
@@ -45,6 +46,18 @@ def views_of(
     starts = rng.integers(np.subtract(labels.shape, sides) + 1)
     part = tuple(slice(start, start + side) for start, side in zip(starts, sides, strict=True))
     yield photo[part], labels[part]
+
+
+def _tiles_of(
+    photo: np.ndarray, labels: np.ndarray, side: int, rng: np.random.Generator
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Give tiles with their labels without end, each around a pixel of the next class in turn."""
+    for index in cycle(np.unique(labels[labels != IGNORE_INDEX])):
+        place = np.unravel_index(rng.choice(np.flatnonzero(labels == index)), labels.shape)
+        last = np.maximum(0, np.subtract(labels.shape, side))
+        starts = np.clip(place - rng.integers(side, size=2), 0, last)
+        part = tuple(slice(start, start + side) for start in starts)
+        yield photo[part], labels[part]
 
 
 @torch.no_grad()

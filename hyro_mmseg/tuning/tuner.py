@@ -15,6 +15,9 @@ from torch import Tensor
 from hyro_mmseg import atomic
 from hyro_mmseg._inference.encoding import Features
 from hyro_mmseg._inference.pipeline import label_features
+from hyro_mmseg._photos import upright_size
+from hyro_mmseg._rasters import usual_tile
+from hyro_mmseg._rasters.detection import is_raster, is_tiff
 from hyro_mmseg._words.query import PromptEmbeddings, embed
 from hyro_mmseg._words.resolving import with_model_prompts
 from hyro_mmseg.apis.loading import model_config
@@ -30,7 +33,7 @@ from hyro_mmseg.evaluation.counts import PixelCounts
 from hyro_mmseg.models import OpenVocabSegmentor
 from hyro_mmseg.models.segmentors.tuned import TunedClasses
 from hyro_mmseg.progress import progress_bar
-from hyro_mmseg.tuning.examples import Examples, examples_of, views_of
+from hyro_mmseg.tuning.examples import Examples, _tiles_of, examples_of, views_of
 from hyro_mmseg.tuning.training import train
 from hyro_mmseg.vocabulary import IGNORE_INDEX, Vocabulary
 
@@ -112,7 +115,9 @@ def tune_predictor(
     """:func:`tune`, for a model and data that are open. The predictor is left as it was."""
     if out.exists() and out.samefile(predictor.path):
         raise InputError(f'{out} is the model that tuning starts from. Name another file.')
-    shown = {pair: _classes_in(source, pair) for pair in source.pairs}
+    if predictor.bands and all(is_tiff(pair.image) for pair in source.pairs):
+        source = replace(source, bands=source.bands or predictor.bands)
+    shown = {pair: _classes_of(load_pair(source, pair)[1]) for pair in source.pairs}
     pairs = [pair for pair in source.pairs if shown[pair]]
     if len(everywhere := set().union(*shown.values())) < 2:
         raise InputError(f'{source.description}: the masks must show two classes or more.')
@@ -122,16 +127,17 @@ def tune_predictor(
     text = predictor.model.extract_text(vocabulary).detach()
 
     held_back = _hold_back(pairs, shown)
-    examples = _gather(predictor, vocabulary, source, pairs)
+    tile = predictor.model.protocol.tile_side or _tile_for_rasters(source, pairs)
+    examples = _gather(predictor, vocabulary, source, pairs, tile)
     before = after = None
     with progress_bar(desc='Tuning', unit='step', total=steps * (2 if held_back else 1)) as bar:
         if held_back:
             others = [examples[pair] for pair in pairs if pair not in held_back]
             trial = train(Examples.joined(others), vocabulary, text, steps, bar)
         tuned = train(Examples.joined(list(examples.values())), vocabulary, text, steps, bar)
-    _save(predictor, vocabulary, tuned, out)
+    _save(predictor, vocabulary, tuned, out, source.bands, tile)
     if held_back:
-        before, after = _compare(predictor, vocabulary, trial, source, held_back)
+        before, after = _compare(predictor, vocabulary, trial, source, held_back, tile)
         if after < before:
             warnings.warn(
                 'Tuning lowered the score on the photos that were held back. Check the masks '
@@ -142,8 +148,14 @@ def tune_predictor(
     return TuningResult(out, [pair.image for pair in held_back], before, after, untuned)
 
 
-def _classes_in(source: Source, pair: Pair) -> set[int]:
-    return set(np.unique(load_pair(source, pair)[1]).tolist()) - {IGNORE_INDEX}
+def _classes_of(labels: np.ndarray) -> set[int]:
+    return set(np.unique(labels).tolist()) - {IGNORE_INDEX}
+
+
+def _tile_for_rasters(source: Source, pairs: Sequence[Pair]) -> int | None:
+    """Large rasters are mapped in tiles, and so they are tuned on in such tiles too."""
+    rasters = (pair.image for pair in pairs if source.bands or is_raster(pair.image))
+    return next(filter(None, (usual_tile(upright_size(path)) for path in rasters)), None)
 
 
 def _hold_back(pairs: Sequence[Pair], shown: Mapping[Pair, set[int]]) -> list[Pair]:
@@ -155,16 +167,26 @@ def _hold_back(pairs: Sequence[Pair], shown: Mapping[Pair, set[int]]) -> list[Pa
 
 
 def _gather(
-    predictor: Predictor, vocabulary: Vocabulary, source: Source, pairs: Sequence[Pair]
+    predictor: Predictor,
+    vocabulary: Vocabulary,
+    source: Source,
+    pairs: Sequence[Pair],
+    tile: int | None,
 ) -> dict[Pair, Examples]:
-    views = -(-_VIEWS_WANTED // len(pairs))
+    wanted = -(-_VIEWS_WANTED // len(pairs))
     count = min(_PIXELS_A_VIEW, _PIXELS_IN_ALL // len(pairs))
     rng, examples = np.random.default_rng(0), {}
     with progress_bar(desc='Encoding', unit='photo', total=len(pairs)) as bar:
         for pair in pairs:
+            whole, truth = load_pair(source, pair)
+            if tile and max(truth.shape) > tile:
+                enough = max(wanted, len(_classes_of(truth)))
+                views = islice(_tiles_of(whole, truth, tile, rng), enough)
+            else:
+                views = islice(views_of(whole, truth, rng), wanted)
             parts = [
                 examples_of(predictor, vocabulary, photo, labels, count, rng)
-                for photo, labels in islice(views_of(*load_pair(source, pair), rng), views)
+                for photo, labels in views
                 if (labels != IGNORE_INDEX).any()
             ]
             examples[pair] = Examples.joined(parts)
@@ -192,6 +214,7 @@ def _compare(
     tuned: TunedClasses,
     source: Source,
     pairs: Sequence[Pair],
+    tile: int | None,
 ) -> tuple[float, float]:
     """Score some photos without and with ``tuned``, and return both mIoUs."""
     model, query = predictor.model, embed(predictor.model, vocabulary)
@@ -199,7 +222,7 @@ def _compare(
     before, after = PixelCounts(len(vocabulary)), PixelCounts(len(vocabulary))
     for pair in pairs:
         pixels, truth = load_pair(source, pair)
-        photo = predictor.encode(pixels)
+        photo = predictor.encode(pixels, tile=None if model.protocol.tile_side else tile)
         for counts, decoder in ((before, model), (after, with_trial)):
             result = label_features(
                 decoder, photo.features.values(), photo.tensor, query, photo.protocol
@@ -208,16 +231,27 @@ def _compare(
     return before.miou, after.miou
 
 
-def _save(predictor: Predictor, vocabulary: Vocabulary, tuned: TunedClasses, out: Path) -> None:
-    """Write the file that the predictor was loaded from, with ``tuned`` and its classes added."""
+def _save(
+    predictor: Predictor,
+    vocabulary: Vocabulary,
+    tuned: TunedClasses,
+    out: Path,
+    bands: Sequence[int],
+    tile: int | None,
+) -> None:
+    """Write the predictor's own file with ``tuned`` added, and the classes, bands and tiles."""
     file = ModelFile.read(predictor.path)
     settings = plain(model_config(file, predictor.path, predictor.cfg_options).model)
     if file.base_digest:
         sources = predictor.model.backbone.weight_sources
         settings['backbone'].update(portable_sources(sources, out, file.base_digest))
+    if tile and not predictor.model.protocol.tile_side:
+        tiles = {'mode': 'slide', 'crop_size': tile, 'stride': None}
+        settings['test_cfg'] = {**(settings.get('test_cfg') or {}), **tiles}
     earlier = settings.get('tuned', [])
     settings.update(tuned=[*earlier, tuned.settings], vocabulary=plain(asdict(vocabulary)))
     taught = [prompt for own in tuned.settings['prompts'] for prompt in own]
     trained_on = list(dict.fromkeys([*(file.trained_on or ()), *taught]))
     tensors = {**load_file(predictor.path), **tuned.state_dict(prefix=f'tuned.{len(earlier)}.')}
-    replace(file, model=settings, published=None, trained_on=trained_on).write(out, tensors)
+    file = replace(file, model=settings, published=None, trained_on=trained_on, bands=list(bands))
+    file.write(out, tensors)

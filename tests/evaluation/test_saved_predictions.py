@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -26,6 +27,19 @@ def test_our_own_saved_labels_get_the_models_scores(score, tiny_starter, tmp_pat
     assert ('mIoU_mmseg also counts' in capsys.readouterr().out) == (
         expected['mIoU'] != expected['mIoU_mmseg']
     )
+
+
+def test_all_means_the_benchmarks_that_are_there(score, tiny_starter, data_root, tmp_path, capsys):
+    expected = score(tiny_starter, '--out', tmp_path / 'out')
+    shutil.copytree(data_root / 'VOCdevkit/VOC2012', tmp_path / 'data/VOCdevkit/VOC2012')
+    shutil.copytree(tmp_path / 'out/voc20b', tmp_path / 'out/voc20')
+    for path in (tmp_path / 'out/voc20').glob('*.png'):
+        Image.fromarray(read_ids(path) % 20).save(path)
+    places = {'predictions': 'out', 'data-root': 'data', 'work-dir': 'all'}
+    flags = [f'--{flag}={tmp_path / name}' for flag, name in places.items()]
+    assert main(['test', '--benchmarks', 'all', *flags]) == 0
+    assert json.loads((tmp_path / 'all/results.json').read_text())['voc20b'] == expected
+    assert 'Skipping ade150' in capsys.readouterr().err
 
 
 def test_a_class_list_says_what_the_ids_mean(score, data_root, tmp_path, capsys):

@@ -133,9 +133,10 @@ def test_lines_and_points_are_counted_as_skipped(read, export):
     assert 'skipped: 1; photos' in read(EXPORTS[export]).description
 
 
-def test_a_box_without_a_mask_is_unlabelled(read):
+@pytest.mark.parametrize('no_mask', [{}, {'segmentation': []}, {'segmentation': [[]]}])
+def test_a_box_without_a_mask_is_unlabelled(read, no_mask):
     cat = {'category_id': 17, 'segmentation': [[0, 0, 30, 0, 30, 20, 0, 20]]}
-    source = read({'a.json': coco(cat, {'category_id': 18, 'bbox': [30, 30, 20, 10]})})
+    source = read({'a.json': coco(cat, {'category_id': 18, 'bbox': [30, 30, 20, 10], **no_mask})})
     assert pixels_of(source) == {'cat': 600, None: 200, 'background': 1200}
     assert 'boxes without a mask, left unlabelled: 1' in source.description
 
@@ -165,7 +166,7 @@ def test_panoptic_segments(read, masks):
 
 
 def test_a_yolo_split_gets_its_own_labels(tmp_path):
-    for split, line in (('train', '0 0 0 1 0 1 1 0 1'), ('val', '1 0 0 1 0 1 1 0 1')):
+    for split, line in (('train', '0 0 0 1 0 1 1 0 1'), ('val', '1.0 0 0 1 0 1 1 0 1')):
         for kind in ('images', 'labels'):
             (tmp_path / kind / split).mkdir(parents=True)
         Image.new('RGB', (5, 4)).save(tmp_path / 'images' / split / '1.jpg')

@@ -81,6 +81,12 @@ def listed(path):
     return [task['meta']['original_photo'] for task in tasks]
 
 
+def yolo_photos():
+    """The photos in YOLO's two lists."""
+    lines = (Path('out/yolo', name).read_text().splitlines() for name in ('train.txt', 'val.txt'))
+    return sorted({line.removeprefix('./images/') for line in chain(*lines)})
+
+
 def coco_labels(path='out/annotations.json'):
     """Each photo's label map as the COCO file has it. The last class is the background."""
     data = json.loads(Path(path).read_bytes())

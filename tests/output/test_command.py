@@ -62,6 +62,13 @@ def test_each_option_that_changes_the_labels_has_photos_done_again(predict, caps
         assert ('kept 1' in capsys.readouterr().out) == (not flags), flags
 
 
+def test_a_video_among_a_folders_photos_is_named(predict, capsys):
+    write_photo('phone/a.png', 0)
+    write('phone/clip.mov', pan(2))
+    assert predict('phone') == 0
+    assert 'not labelled. Name each: phone/clip.mov.' in capsys.readouterr().err
+
+
 def test_a_frame_of_the_users_is_named_before_any_work(predict, capsys):
     write('clip.mp4', pan(2))
     write_photo('out/clip/000001.jpg', 0)

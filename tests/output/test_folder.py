@@ -5,6 +5,7 @@ import os
 import shutil
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 from unittest import mock
 
@@ -165,14 +166,21 @@ def test_runs_at_once_share_the_folder():
 
 @pytest.mark.parametrize('classes', [CLASSES, OTHERS])
 def test_ctrl_c_on_a_rerun_leaves_whole_exports(classes):
-    run('photos', ['coco', 'cvat'])
+    run('photos', formats := ['coco', 'cvat', 'yolo', 'coco-panoptic'])
+    before = files_in('out/yolo'), files_in('out/panoptic')
     with (
+        pytest.warns(UserWarning, match='two lists') if classes == OTHERS else nullcontext(),
         pytest.raises(KeyboardInterrupt),
-        OutputFolder('out', Vocabulary.of(classes), formats=['coco', 'cvat']) as out,
+        OutputFolder('out', Vocabulary.of(classes), formats=formats) as out,
     ):
-        out.save(label(picture(0), classes=classes), Path('photos/a.png'), Path('a.png'))
+        result = label(picture(0), Path('photos/a.png'), classes, option=1)
+        out.save(result, Path('photos/a.png'), Path('a.png'))
         raise KeyboardInterrupt
     assert listed('out/annotations.json') == listed('out/cvat.zip') == ['a.png', 'b.jpg']
+    assert ((files_in('out/yolo'), files_in('out/panoptic')) == before) == (classes == OTHERS)
+    for folder in ('out', 'fresh'):
+        run('photos', formats, classes, option=1, out=folder)
+    assert files_in('out/yolo') == files_in('fresh/yolo')
 
 
 def test_other_classes_do_not_empty_an_export_unasked():

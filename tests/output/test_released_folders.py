@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image, PngImagePlugin
 
-from hyro_mmseg import InputError, Vocabulary
+from hyro_mmseg import InputError, Vocabulary, save_predictions
 from hyro_mmseg.apis.output_folder import OutputFolder
 from hyro_mmseg.video.labelling import FramePrediction
 from hyro_mmseg.video.writing import save_video
@@ -28,6 +28,7 @@ from tests.output.runs import (
     picture,
     run,
     write_photo,
+    yolo_photos,
 )
 
 pytestmark = pytest.mark.filterwarnings(
@@ -63,6 +64,27 @@ def test_it_goes_on_even_after_a_move():
     for name in LISTINGS.values():
         assert sorted(listed(f'out/{name}')) == sorted([*PHOTOS, 'c.png', *FRAMES])
     np.testing.assert_array_equal(coco_labels()['a.png'], label(picture(0), option=1).labels)
+
+
+@pytest.mark.parametrize('inputs', ['photos', 'more'])
+def test_its_photos_stay_in_the_yolo_lists(inputs):
+    before = set(files_in('out/yolo/images'))
+    write_photo(f'{inputs}/c.png', 5)
+    with pytest.warns(UserWarning):
+        run(inputs, skip_done=True)
+    assert yolo_photos() == sorted({*before, 'c.png'}) and len(before) == 6
+
+
+def test_yolo_keeps_its_numbers_if_the_background_had_one():
+    Path('old/yolo').mkdir(parents=True)
+    Path('old/yolo/data.yaml').write_text('names: {0: background, 1: cat, 2: dog}')
+    result = label(picture(0), classes=('background', 'cat', 'dog'))
+    result.labels[:9] = 2
+    for folder, numbers in (('old', {'1', '2'}), ('new', {'0', '1'})):
+        save_predictions(result, folder, 'yolo', overwrite=True)
+        lines = Path(folder, 'yolo/labels/000000.txt').read_text().splitlines()
+        assert {line[0] for line in lines} == numbers
+        assert f'{max(numbers)}: dog' in Path(folder, 'yolo/data.yaml').read_text()
 
 
 def test_one_more_photo_joins_the_exports_without_the_others():

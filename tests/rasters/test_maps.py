@@ -258,15 +258,42 @@ def test_a_rerun_keeps_or_replaces_the_right_files(capsys, recwarn):
         return capsys.readouterr().out.splitlines()[-1].split()[0], names
 
     path, maps = write_raster('a.tif', SCENE), {'a.labels.tif', 'a.geojson'}
-    assert run(*MAPS) == ('Labelled', maps)
-    assert run(*MAPS) == ('Kept', maps)
+    assert run('--format', 'geotiff') == ('Labelled', {'a.labels.tif'})
+    assert run('--format', 'geojson') == ('Labelled', maps)
+    assert run(*MAPS) == run('--format', 'geotiff') == run() == ('Kept', maps)
     assert run(*MAPS, '--bands', 3, 2, 1) == ('Labelled', maps)
-    assert run() == ('Labelled', {'a.labels.png'})
-    assert run() == ('Kept', {'a.labels.png'})
-    assert run(*MAPS, 'csv') == ('Kept', {'a.labels.png', *maps})
-    assert run('--tile', 128) == ('Labelled', {'a.labels.png'})
-    assert run(*MAPS) == ('Labelled', maps)
-    assert run(*MAPS) == ('Kept', maps)
+    everything = {'a.labels.png', *maps}
+    assert run('--format', 'csv') == ('Labelled', everything)
+    assert run() == run(*MAPS) == ('Kept', everything)
+    assert run(*MAPS, '--tile', 32) == ('Labelled', everything)
+
+    Image.new('L', SCENE.shape[1::-1], 2).save('out/a.labels.png')
+    assert run('--tile', 32) == ('Kept', everything)
+    assert (np.array(Image.open('out/a.labels.tif')) == 2).all()
+    Path('out/a.geojson').unlink()
+    assert run() == ('Labelled', everything - {'a.geojson'})
+
+
+@pytest.mark.usefixtures('starter')
+def test_files_are_made_again_from_the_bands_that_were_labelled(recwarn):
+    assert predict(write_raster('a.tif', SCENE), '--bands', 3, 2, 1) == 0
+    Image.fromarray(SCENE).save('b.png')
+    assert predict('b.png', '--format', 'yolo') == 0
+    np.testing.assert_array_equal(Image.open('out/yolo/images/a.png'), SCENE[..., ::-1])
+
+
+def test_the_whole_world_is_measured_and_a_pole_is_refused():
+    def save(name, crs, transform):
+        path = write_raster(name, SCENE, dict(crs=crs, transform=transform))
+        result = Prediction(np.zeros((64, 96), np.int64), None, SCENE, Vocabulary.of(['sea']), path)
+        save_predictions(result, 'out', ['geojson'])
+
+    save('world.tif', 'EPSG:4326', Affine(360 / 96, 0, -180, 0, -180 / 64, 90))
+    ((properties, outline),) = features_of('out/world.geojson')
+    assert properties['area_m2'] == pytest.approx(5.100656e14) and outline.is_valid
+    for crs in ('EPSG:3031', '+proj=geos +h=35785831'):
+        with pytest.raises(InputError, match='covers a pole, or reaches past the edge'):
+            save('a.tif', crs, Affine(1e5, 0, -48e5, 0, -1e5, 32e5))
 
 
 @pytest.mark.usefixtures('starter')

@@ -251,3 +251,62 @@ def test_without_the_extra_ordinary_pictures_are_read(request):
     np.testing.assert_array_equal(read_image('deep.tif'), SCENE)
     with pytest.warns(UserWarning, match=r'without its coordinates.*hyro-mmseg\[geo\]'):
         np.testing.assert_array_equal(read_image('plain.tif'), SCENE)
+
+
+def test_a_glint_or_an_undeclared_fill_does_not_spoil_the_picture():
+    levels = SCENE.astype(np.uint16) * 12
+    levels[0, 0] = 5000
+    glint = write_raster('glint.tif', levels, {}, photometric='rgb')
+    fills = np.int16(-9999), np.uint16(65535)
+    filled = [write_raster(f'{n}.tif', with_collar(levels.astype(n.dtype), n)) for n in fills]
+    for path in (glint, *filled):
+        with pytest.warns(UserWarning, match=REFLECTANCE):
+            np.testing.assert_allclose(read_image(path)[:, 20:], SCENE[:, 20:], atol=6)
+
+
+def test_a_fourth_band_without_coordinates_is_not_transparency_in_silence():
+    path = write_raster('a.tif', np.dstack([SCENE, SCENE[..., :1] // 2]), {})
+    with pytest.warns(UserWarning, match='If it is near-infrared, add --bands'):
+        read_image(path)
+    Path('a.tfw').write_text('1\n0\n0\n-1\n0\n0\n')
+    unused = write_raster('unused.tif', np.dstack([SCENE, 0 * SCENE[..., :1]]))
+    big = write_raster('big.tif', SCENE, {}, bigtiff='yes', endianness='big')
+    with pytest.warns(UserWarning, match='bands 1, 2, 3 of 4'):
+        for one in (path, unused, big):
+            np.testing.assert_array_equal(read_image(one), SCENE)
+
+
+@pytest.mark.parametrize('nodata', [np.int16(-9999), np.int64(-1), np.float64('nan')])
+def test_masks_are_read_as_a_gis_writes_them(nodata):
+    write_raster('images/a.tif', SCENE)
+    write_raster('masks/a.tif', with_collar(TRUTH.astype(nodata.dtype), nodata), nodata=nodata)
+    source = open_source(images='images', masks='masks', classes=['cat', 'dog'])
+    expected = with_collar(TRUTH.astype(np.uint16), IGNORE_INDEX)
+    np.testing.assert_array_equal(load_pair(source, source.pairs[0])[1], expected)
+
+
+@pytest.mark.usefixtures('starter')
+def test_a_tuned_model_keeps_the_bands_and_the_tiles_that_it_saw(monkeypatch, capsys, recwarn):
+    monkeypatch.setattr('hyro_mmseg._rasters._TILE', 40)
+    monkeypatch.setattr('hyro_mmseg.tuning.tuner._VIEWS_WANTED', 3)
+    path = write_raster('images/a.tif', SCENE)
+    write_masks(['a.tif'])
+    with mock.patch.object(
+        Predictor, 'encode_whole', autospec=True, side_effect=Predictor.encode_whole
+    ) as seen:
+        tuning = '--out', 'a.safetensors', '--steps', '1', '--bands', '3', '2', '1'
+        assert main(['tune', *OWN_DATA, *tuning]) == 0
+    assert [call.args[1].shape for call in seen.call_args_list] == [(40, 40, 3)] * 3
+    tuned = Predictor('a.safetensors')
+    assert tuned.protocol().tile_side == 40
+    np.testing.assert_array_equal(tuned(path).image, SCENE[..., ::-1])
+
+    mapping = '--model', 'a.safetensors', '--format', 'geotiff', '--out', 'out'
+    assert main(['predict', str(path), *mapping]) == 0
+    assert main(['test', '--predictions', 'out', *OWN_DATA, '--work-dir', 'saved']) == 0
+    in_this_process = '--cfg-options', 'test_dataloader.num_workers=0'
+    assert main(['test', 'a.safetensors', *OWN_DATA, '--work-dir', 'run', *in_this_process]) == 0
+    saved, run = (
+        json.loads(next(Path(f).rglob('results.json')).read_text()) for f in ('saved', 'run')
+    )
+    assert saved['own']['mIoU'] == run['own']['mIoU']
