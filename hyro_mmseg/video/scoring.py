@@ -1,7 +1,7 @@
 """Scoring a labelled video: mIoU, and how steady the labels are."""
 
 from collections import deque
-from itertools import groupby
+from itertools import groupby, tee
 
 import numpy as np
 from tqdm import tqdm
@@ -53,11 +53,10 @@ def score_video(labeller: FrameLabeller, source: Source, limit: int | None = Non
     counts, consistency = PixelCounts(len(source.vocabulary)), VideoConsistency()
     with tqdm(total=len(pairs := pairs[:limit]), unit='frame', disable=None) as bar:
         for _, group in groupby(pairs, lambda pair: pair.image.parent):
-            video = list(group)
             consistency.start_video()
-            results = labeller.label(open_frames([pair.image for pair in video]).frames)
-            for pair, result in zip(video, results, strict=True):
-                _, truth = load_pair(source, pair)
+            ahead, loaded = tee(load_pair(source, pair) for pair in group)
+            results = labeller.label(open_frames(photo for photo, _ in ahead).frames)
+            for result, (_, truth) in zip(results, loaded, strict=True):
                 counts.add(result.labels, truth)
                 consistency.add(result.labels, truth)
                 bar.update()

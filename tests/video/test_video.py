@@ -15,6 +15,7 @@ from hyro_mmseg.cli import main
 from hyro_mmseg.datasets import open_source
 from hyro_mmseg.formats._regions import without_specks
 from hyro_mmseg.video.frames import open_frames
+from hyro_mmseg.video.labelling import FrameLabeller
 from hyro_mmseg.video.motion import Link
 from hyro_mmseg.video.scoring import VideoConsistency
 from hyro_mmseg.video.smoothing import Step, smoothed
@@ -126,6 +127,28 @@ def test_a_folder_of_frames_is_labelled_in_counting_order_and_scored(
     assert main(['test', str(tiny_default), '--video', *data, '--work-dir', '.']) == 0
     scores = json.loads((tmp_path / 'results.json').read_text())
     assert scores == {'own': {'VC8': 100, 'mIoU': 100, 'images': 11}}
+
+
+def test_frames_are_scored_in_the_bands_that_were_asked_for(tiny_default, tmp_path):
+    pytest.importorskip('rasterio')
+    frames = pan(8)
+    for folder in ('images', 'masks'):
+        (tmp_path / folder).mkdir()
+    for number, pixels in enumerate(frames):
+        Image.fromarray(pixels[..., ::-1]).save(tmp_path / f'images/{number}.tif')
+        Image.new('L', (64, 48)).save(tmp_path / f'masks/{number}.png')
+    (tmp_path / 'classes.txt').write_text('\n'.join(CLASSES))
+    data = [f'--{kind}={tmp_path / kind}' for kind in ('images', 'masks')]
+    data += ['--classes', str(tmp_path / 'classes.txt'), '--bands', '3', '2', '1']
+    seen, label = [], FrameLabeller.label
+
+    def watched(labeller, given):
+        seen.extend(given)
+        return label(labeller, seen)
+
+    with mock.patch.object(FrameLabeller, 'label', watched):
+        assert main(['test', str(tiny_default), '--video', *data, f'--work-dir={tmp_path}']) == 0
+    np.testing.assert_array_equal([frame.pixels for frame in seen], frames)
 
 
 def test_scores_follow_the_motion_and_start_afresh_at_a_cut(predictor):
