@@ -1,11 +1,12 @@
 """Decoding a video file with PyAV: its frames, their times, and whether the file is whole."""
 
+import math
 import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,22 @@ FPS = 25.0
 _CONTAINERS = 'mov,matroska,avi,asf,flv,mpeg,mpegts,mpegvideo,ogg,gif,apng,h264,hevc,yuv4mpegpipe'
 _MISSING = 0.5  # Seconds by which the frames may fall short of the stated length.
 _LONGEST_PAUSE = 10  # Seconds. Where recordings can be joined, a longer gap is such a join.
+
+
+class Join(NamedTuple):
+    """Where another recording starts in a file.
+
+    Attributes:
+        after: The byte at which the last picture before it starts.
+        before: The byte at which its own first picture starts.
+        clock: The time of its first picture, in seconds on its own clock.
+        shift: The seconds that turn its times into those of the first recording, played on.
+    """
+
+    after: int
+    before: int
+    clock: float
+    shift: float
 
 
 def open_container(path: Path) -> Any:
@@ -45,24 +62,30 @@ def open_video_stream(path: Path) -> Any:
 
 
 def decode(stream: Any, path: Path) -> Iterator[tuple[np.ndarray, float, float]]:
-    """Yield each frame's pixels, time and duration, and close the file.
+    """Yield each frame's pixels, time and duration, as :func:`checked_frames` reads them."""
+    aspect = stream.sample_aspect_ratio or Fraction(1)
+    for frame, time, duration in checked_frames(stream, path):
+        yield displayed_pixels(frame, aspect, path), time, duration
+
+
+def checked_frames(stream: Any, path: Path) -> Generator[tuple[Any, float, float], None, None]:
+    """Yield each frame with its time and duration, and close the file.
 
     Times are in seconds from the first frame. A damaged file raises ``InputError`` after its last
     good frame.
     """
     import av
 
-    usual = 1 / float(stream.guessed_rate or stream.average_rate or FPS)
+    usual = usual_duration(stream)
     skipped, end, count, cause = 0.0, 0.0, 0, ''
     with stream.container:
         stated = _stated_length(stream)
-        aspect = stream.sample_aspect_ratio or Fraction(1)
         try:
             for frame, time, duration in with_times(_frames(stream), stream, usual):
                 if not count:
                     skipped = _seconds_before(frame, stream)
                     _warn_of_first_frame(frame, skipped, path)
-                yield displayed_pixels(frame, aspect, path), time, duration
+                yield frame, time, duration
                 end, count = time + duration, count + 1
         except av.FFmpegError as error:
             cause = f': {error.strerror or reason(error)}'
@@ -79,6 +102,29 @@ def first_frame_time(path: Path) -> float:
     stream = open_video_stream(path)
     with stream.container:
         return next((frame.time or 0.0 for frame in _frames(stream)), 0.0)
+
+
+def usual_duration(stream: Any) -> float:
+    """The seconds for which a frame shows if it states none."""
+    return 1 / float(stream.guessed_rate or stream.average_rate or FPS)
+
+
+def picture_joins(path: Path) -> Iterator[Join]:
+    """Find the joins that :func:`with_times` closes, from the file's packets alone."""
+    stream = open_video_stream(path)
+    with stream.container:
+        if not _can_be_joined(stream):
+            return
+        usual, last, position, end, shift = usual_duration(stream), None, 0, -math.inf, 0.0
+        for packet in stream.container.demux(stream):
+            if packet.dts is None:
+                continue
+            start = float((packet.dts if packet.pts is None else packet.pts) * stream.time_base)
+            if last is not None and is_join((packet.dts - last) * stream.time_base, stream):
+                shift, end = shift + end - start, start
+                yield Join(position, packet.pos or position, start, shift)
+            last, position = packet.dts, packet.pos or position
+            end = max(end, start + float((packet.duration or 0) * stream.time_base or usual))
 
 
 def is_join(step: Fraction, stream: Any) -> bool:

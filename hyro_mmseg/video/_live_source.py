@@ -4,19 +4,26 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
 from fractions import Fraction
 from typing import Any
 
 from hyro_mmseg._photos import local_path
 from hyro_mmseg.errors import InputError, needing_extra
-from hyro_mmseg.video._decoding import FPS, open_video_stream, with_times
+from hyro_mmseg.video._decoding import checked_frames, open_video_stream, usual_duration, with_times
 from hyro_mmseg.video._display import displayed_pixels
 from hyro_mmseg.video.frames import Frame
 
 _SCHEMES = ('http', 'https', 'rtmp', 'rtmps', 'rtp', 'rtsp', 'rtsps', 'srt', 'tcp', 'udp')
 _PATIENCE = 10.0  # seconds without data, after which a source counts as lost
 _PROBING = {'analyzeduration': '1000000'}  # In microseconds. FFmpeg would wait for up to five.
+_NEWEST_SEGMENT = {'live_start_index': '-1'}  # FFmpeg would start live HLS three from the end.
+_UNTIMED = ('mpjpeg', 'mjpeg', 'jpeg_pipe')  # These hold no times, and FFmpeg assumes 25 a second.
+_SEGMENTED = ('hls', 'dash')  # These arrive several seconds at a time.
+_MOST_DELAY = 5.0  # Seconds that late segments may add to the delay, in all.
+
+_Timed = tuple[Any, float, float]  # A frame, with its time and duration in seconds.
 
 
 class LiveSource:
@@ -35,9 +42,10 @@ class LiveSource:
         self.name = re.sub(r'(?<=://)[^/]*@|\?.*', '', source) if '://' in source else source
         self.received = 0
         self._stream = _open(source, self.name)
+        self._file = None if _is_camera_or_url(source) else local_path(source)
         self._aspect = self._stream.sample_aspect_ratio or Fraction(1)
         self._changed, self._closing = threading.Condition(), threading.Event()
-        self._newest: tuple[Any, float, float] | None = None
+        self._newest: _Timed | None = None
         self._ended = False
         self._error: Exception | None = None
 
@@ -52,6 +60,8 @@ class LiveSource:
         finally:
             self._closing.set()
             reader.join(1)  # If it is waiting for data, it ends when that comes or times out.
+        if isinstance(self._error, InputError):
+            raise self._error
         if self._error:
             cause = getattr(self._error, 'strerror', None) or self._error
             raise InputError(
@@ -60,7 +70,7 @@ class LiveSource:
         if not self.received:
             raise InputError(f'{self.name} ended before its first frame.')
 
-    def _take(self) -> tuple[Any, float, float] | None:
+    def _take(self) -> _Timed | None:
         with self._changed:
             while not (self._newest or self._ended):
                 self._changed.wait(0.2)  # On Windows, Ctrl-C cannot interrupt an endless wait.
@@ -68,17 +78,13 @@ class LiveSource:
         return newest
 
     def _read(self) -> None:
-        stream, started = self._stream, None
         try:
-            with stream.container:
-                is_recording = bool(stream.container.duration)  # It could be read at any speed.
-                usual = 1 / float(stream.guessed_rate or stream.average_rate or FPS)
-                for frame, start, duration in with_times(_decodable(stream), stream, usual):
-                    started = started or time.monotonic()
-                    if self._closing.wait(is_recording * (started + start - time.monotonic())):
+            with self._stream.container, closing(self._arrivals()) as arrivals:
+                for timed in arrivals:
+                    if self._closing.is_set():
                         return
                     with self._changed:
-                        self._newest = frame, start, duration
+                        self._newest = timed
                         self.received += 1
                         self._changed.notify()
         except Exception as error:  # The caller's thread raises it.
@@ -87,6 +93,47 @@ class LiveSource:
             with self._changed:
                 self._ended = True
                 self._changed.notify()
+
+    def _arrivals(self) -> Generator[_Timed, None, None]:
+        """Give each frame when it is due, which for most streams is as soon as it comes."""
+        stream = self._stream
+        kind, usual = stream.container.format.name, usual_duration(stream)
+        timed = with_times(_decodable(stream), stream, usual)
+        if self._file:
+            yield from self._paced(checked_frames(stream, self._file))
+        elif stream.container.duration:  # A recording could be read at any speed.
+            yield from self._paced(timed)
+        elif kind in _SEGMENTED:
+            yield from self._paced(timed, _MOST_DELAY)
+        elif kind in _UNTIMED:
+            yield from _timed_by_arrival(_decodable(stream), usual)
+        else:
+            yield from timed
+
+    def _paced(self, frames: Iterable[_Timed], most_delay: float = 0.0) -> Iterator[_Timed]:
+        """Hold each frame back until its time.
+
+        A late frame puts off those after it, by up to ``most_delay`` seconds in all. Beyond that,
+        they come at once until they have caught up.
+        """
+        started, delay = None, 0.0
+        for frame, start, duration in frames:
+            now = time.monotonic()
+            started = now if started is None else started
+            late = now - started - start
+            delay = min(max(delay, late), most_delay)
+            self._closing.wait(delay - late)
+            yield frame, start, duration
+
+
+def _timed_by_arrival(frames: Iterable[Any], usual: float) -> Iterator[_Timed]:
+    """Time frames by the clock. Each lasts as long as it was awaited, or else ``usual``."""
+    started = last = None
+    for frame in frames:
+        now = time.monotonic()
+        started = now if started is None else started
+        yield frame, now - started, usual if last is None else max(now - last, usual)
+        last = now
 
 
 def _decodable(stream: Any) -> Iterator[Any]:
@@ -100,20 +147,25 @@ def _decodable(stream: Any) -> Iterator[Any]:
             continue
 
 
+def _is_camera_or_url(source: str) -> bool:
+    kind, _, which = source.partition(':')
+    return kind == 'camera' or which.startswith('//')
+
+
 def _open(source: str, name: str) -> Any:
     """Open a source's video stream. The caller closes its ``container``."""
     with needing_extra('video', 'Live video'):
         import av
 
-    kind, _, which = source.partition(':')
-    if kind == 'camera':
-        address, driver, options = _camera(which)
-    elif not which.startswith('//'):
+    if not _is_camera_or_url(source):
         if not local_path(source).is_file():
             raise InputError(f'{source} is neither a file, a URL such as rtsp://..., nor "camera".')
         return open_video_stream(local_path(source))
+    kind, _, which = source.partition(':')
+    if kind == 'camera':
+        address, driver, options = _camera(which)
     elif kind in _SCHEMES:
-        address, driver, options = source, None, {}
+        address, driver, options = source, None, _NEWEST_SEGMENT
     else:
         raise InputError(f"A stream's URL starts with one of {', '.join(_SCHEMES)}, not {kind}.")
     try:

@@ -6,12 +6,15 @@ import sys
 import threading
 import time
 from fractions import Fraction
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from itertools import count, islice
+from types import SimpleNamespace
 from unittest import mock
 
 import av
 import numpy as np
 import pytest
+from PIL import Image
 
 from hyro_mmseg import InputError, Predictor, label_live, label_video
 from hyro_mmseg.cli import main
@@ -67,6 +70,46 @@ def broadcast():
     broadcast = Broadcast()
     yield broadcast
     broadcast.close()
+
+
+@pytest.fixture
+def serve(monkeypatch):
+    """Start an HTTP server whose requests a function answers, and give its URL."""
+    monkeypatch.setenv('no_proxy', '127.0.0.1')
+    servers = []
+
+    def start(answer):
+        handler = type('Handler', (BaseHTTPRequestHandler,), {'do_GET': answer})
+        servers.append(server := HTTPServer(('127.0.0.1', 0), handler))
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        return f'http://127.0.0.1:{server.server_port}'
+
+    yield start
+    for server in servers:
+        server.shutdown()
+        server.server_close()
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """A clock for live sources that stands still unless they wait."""
+    clock = SimpleNamespace(now=100.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(_live_source, 'time', clock)
+    return clock
+
+
+def arrivals_of(source, clock):
+    """Read a source to its end, and give the seconds after which each frame was on offer."""
+    source, started, arrivals = LiveSource(str(source)), clock.now, []
+
+    def wait(seconds):
+        clock.now += max(0, seconds)
+
+    source._closing.wait = wait
+    source._changed.notify = lambda: arrivals.append(clock.now - started)
+    source._read()
+    assert source._error is None
+    return arrivals[:-1]  # The last notice is of the end.
 
 
 @pytest.fixture(scope='module')
@@ -127,6 +170,80 @@ def test_a_file_plays_at_its_own_speed_to_its_last_frame(predictor, tmp_path):
     results = list(label_live(predictor, tmp_path / 'clip.mp4', CLASSES))
     assert results[-1].time == pytest.approx(0.5) and time.monotonic() - start >= 0.5
     assert threading.active_count() <= threads
+
+
+@pytest.mark.parametrize(('name', 'codec'), [('a.webm', 'libvpx'), ('a.h264', 'libx264')])
+def test_a_file_that_states_no_length_plays_at_its_own_speed(tmp_path, clock, name, codec):
+    with av.open(str(tmp_path / name), 'w', options={'live': '1'}) as container:
+        stream = container.add_stream(codec, 10, width=64, height=48)
+        for pixels in SCENE[:8]:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels)))
+        container.mux(stream.encode())
+    assert arrivals_of(tmp_path / name, clock) == pytest.approx(np.arange(8) / 10)
+
+
+def test_a_truncated_file_is_reported_and_its_frames_are_kept(live, tmp_path, capsys):
+    options = {'codec': 'mjpeg', 'layout': 'yuvj420p', 'movflags': 'faststart'}
+    write(path := tmp_path / 'cut.mp4', SCENE[:8], **options)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    assert live('cut.mp4', 'out.mp4') == 1
+    assert 'error: cut.mp4 is cut short or damaged after' in capsys.readouterr().err
+    assert list(open_frames('out.mp4').frames)
+
+
+def test_mjpeg_over_http_is_timed_by_its_arrival(serve, clock):
+    Image.fromarray(SCENE[0]).save(jpeg := io.BytesIO(), 'JPEG')
+    part = b'--cut\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n' % jpeg.tell()
+    body = (part + jpeg.getvalue() + b'\r\n') * 6
+
+    def answer(request):
+        request.send_response(200)
+        request.send_header('Content-Type', 'multipart/x-mixed-replace; boundary=cut')
+        request.send_header('Content-Length', str(len(body)))
+        request.end_headers()
+        request.wfile.write(body)
+
+    def five_a_second(stream, decodable=_live_source._decodable):
+        for frame in decodable(stream):
+            clock.now += 0.2
+            yield frame
+
+    with mock.patch.object(_live_source, '_decodable', five_a_second):
+        *_, last = LiveSource(serve(answer)).frames()
+    assert (last.time, last.duration) == pytest.approx((1, 0.2))
+
+
+@pytest.mark.parametrize('stall', [0, 2, 5.5])
+def test_live_hls_is_paced_with_a_bounded_delay(serve, clock, tmp_path, stall):
+    with av.open(str(tmp_path / 'a.m3u8'), 'w', options={'hls_time': '1'}) as container:
+        options = {'g': '10', 'tune': 'zerolatency', 'sc_threshold': '0'}
+        stream = container.add_stream('libx264', 10, options, width=64, height=48)
+        for pixels in SCENE[:30]:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels)))
+    whole = (tmp_path / 'a.m3u8').read_bytes().replace(b'#EXTINF:1.0', b'#EXTINF:0.1')
+    playlists = [whole[: whole.rindex(b'#EXTINF')]]
+
+    def answer(request):
+        """The playlist has two segments at first, and then the third, which ends it."""
+        if request.path.endswith('.ts'):
+            body = (tmp_path / request.path[1:]).read_bytes()
+        else:
+            body = playlists.pop() if playlists else whole
+        request.send_response(200)
+        request.send_header('Content-Length', str(len(body)))
+        request.end_headers()
+        request.wfile.write(body)
+
+    def stalling(stream, decodable=_live_source._decodable):
+        for number, frame in enumerate(decodable(stream)):
+            clock.now += (number == 10) * (0.1 + stall)
+            yield frame
+
+    with mock.patch.object(_live_source, '_decodable', stalling):
+        arrivals = arrivals_of(f'{serve(answer)}/a.m3u8', clock)
+    times = np.arange(10) / 10  # The first segment is old, and is left out.
+    second = np.maximum(1 + times + min(stall, 5), 1 + stall)
+    assert arrivals == pytest.approx([*times, *second])
 
 
 def test_smoothing_uses_earlier_frames_and_waits_for_no_later_one(predictor):
