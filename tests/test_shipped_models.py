@@ -7,10 +7,11 @@ from urllib.parse import urlsplit
 
 import matplotlib
 import pytest
+import skimage
 import torch
 from huggingface_hub import constants
 
-from hyro_mmseg import CLIPBackbone
+from hyro_mmseg import CLIPBackbone, Predictor
 from hyro_mmseg.checkpoints import ModelFile, find_model
 from hyro_mmseg.checkpoints.model_file import plain
 from hyro_mmseg.hub import find_cached
@@ -19,6 +20,7 @@ from tests.helpers import DEFAULT, load_config, read_ids, run_process
 from tests.siglip_reference import assert_equals_transformers
 
 SIGLIP2, DINOV2 = 'google/siglip2-base-patch16-224', 'facebook/dinov2-small'
+DOWNLOAD_MINI = 'import hyro_mmseg; hyro_mmseg.Predictor("hyro-mini")'
 PHOTO = Path(matplotlib.get_data_path(), 'sample_data', 'grace_hopper.jpg')
 FACE, UNIFORM, STARS, WALL, CAP = (200, 260), (520, 300), (100, 50), (200, 470), (125, 200)
 
@@ -75,6 +77,18 @@ def test_the_default_finds_parts_in_two_languages_and_equals_transformers(tmp_pa
     assert 'Model: hyro-siglip2' in output and 'token_id' not in output
     assert [labels[place] for place in (FACE, UNIFORM, STARS, CAP)] == [0, 1, 2, 3]
     assert_equals_transformers(SIGLIP2)
+
+
+@pytest.mark.slow
+def test_a_part_is_found_within_its_whole_and_no_other(tmp_path):
+    require(DINOV2)
+    cat = Path(skimage.data_dir, 'chelsea.png')
+    no_siglip = {'model.backbone.text_model': str(tmp_path)}
+    run_process('python', '-c', DOWNLOAD_MINI, HF_HUB_OFFLINE='0')
+    predictor = Predictor('hyro-mini', cfg_options=no_siglip)
+    head, other = (predictor(cat, [word], background=True) for word in ("cat's head", "cow's head"))
+    assert head.labels[115, 170] == head.labels[240, 260] == 0  # an eye, and the nose
+    assert other.areas["cow's head"] < 0.01
 
 
 @pytest.mark.slow

@@ -12,6 +12,7 @@ from hyro_mmseg.vocabulary import Vocabulary
 TABLES = Path(__file__).parent / 'tables'
 
 _PLURALS = (('s', ''), ('es', ''), ('ies', 'y'), ('ves', 'f'))
+_BEFORE_ES = ('s', 'x', 'z', 'ch', 'sh', 'o')
 _AFTER_THE_NOUN = re.compile(r' (?:in|on|at|with|without|of|near|under|behind|next to|wearing) .*')
 
 
@@ -34,8 +35,9 @@ class ConceptTree:
 
     def find(self, word: str) -> str | None:
         """The concept that has this name or synonym, in the singular or the plural."""
-        forms = (*singular_forms(word), f'{name_key(word)}s')
-        return next((self._by_name[form] for form in forms if form in self._by_name), None)
+        found = (self._by_name[form] for form in english_forms(word) if form in self._by_name)
+        plural = f'{name_key(word)}s'  # Not for synonyms: "pumps" are shoes, and a pump is none.
+        return next(found, plural if plural in self.natures else None)
 
     def find_noun(self, phrase: str) -> str | None:
         """The concept that an English phrase describes: ``car`` for ``old car in a field``."""
@@ -86,9 +88,12 @@ def part_classes(vocabulary: Vocabulary) -> tuple[int, ...]:
 
 
 def _concepts_of(vocabulary: Vocabulary) -> dict[int, str | None]:
-    """The concept of each class but the background, by its name or else by its prompts."""
+    """The concept of each class but the background: as it was read, or by its name or prompts."""
+    senses = dict(enumerate(getattr(vocabulary, 'senses', ())))
 
     def concept_of(index: int) -> str | None:
+        if (sense := senses.get(index)) and sense.relation != 'related':
+            return sense.concept
         words = (vocabulary.names[index].split(', ')[0], *vocabulary.prompts_of(index))
         return next(filter(None, map(concept_tree().find_noun, words)), None)
 
@@ -111,6 +116,12 @@ def singular_forms(word: str) -> list[str]:
     """A word's key, and then each singular that it could be the plural of."""
     key = name_key(word)
     return [key, *(key.removesuffix(end) + stem for end, stem in _PLURALS if key.endswith(end))]
+
+
+def english_forms(word: str) -> list[str]:
+    """Give those of :func:`singular_forms` that English allows: ``tubes`` are no ``tub``."""
+    key, *singulars = singular_forms(word)
+    return [key, *(one for one in singulars if key != f'{one}es' or one.endswith(_BEFORE_ES))]
 
 
 def _items(cell: str) -> list[str]:

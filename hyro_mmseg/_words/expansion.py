@@ -6,6 +6,14 @@ from typing import Any
 
 from hyro_mmseg._words.background import add_background, background_words, far_from
 from hyro_mmseg._words.concepts import concept_tree
+from hyro_mmseg._words.parts import (
+    is_named_in_parts,
+    other_parts,
+    own_parts,
+    parts_of,
+    parts_within,
+    prompt_within,
+)
 from hyro_mmseg._words.senses import Sense, find_senses
 from hyro_mmseg._words.shipped import is_shipped_for
 from hyro_mmseg.vocabulary import Vocabulary
@@ -51,7 +59,8 @@ def expand(
     for index, sense in senses.items():
         own = vocabulary.prompts_of(index)
         covered = _covered(sense, index, placed)
-        first = covered[:1] if _is_replaced(sense, model.backbone) else own
+        by_its_parts = covered and sense.concept not in covered
+        first = covered[:1] if by_its_parts or _is_replaced(sense, model.backbone) else own
         added = _spellings(covered, trained)
         added = [word for word in added if word not in taken or word in own or sense.whole]
         prompts[vocabulary.names[index]] = list(dict.fromkeys([*first, *added])) or own
@@ -72,7 +81,7 @@ def expand(
 def _is_replaced(sense: Sense, backbone: Any) -> bool:
     """Whether a word is asked for by its concept's name, and not as it was written.
 
-    Alone, a translated word could be misread, and "dog's head" would take the whole dog.
+    Alone, a translated word could be misread. A part is worded as the other parts of its whole.
     """
     spares_a_download = sense.relation == 'name' and backbone.fetches_text_encoder
     return sense.relation == 'translation' or bool(sense.whole) or spares_a_download
@@ -87,7 +96,13 @@ def _covered(sense: Sense, index: int, placed: Sequence[tuple[Sense, int]]) -> l
     if sense.relation == 'related':
         return []
     if sense.whole:
-        return tree.kinds(sense.concept)
+        inside = parts_of(sense.concept)  # Beside "dog's head", "dog's ear" keeps the ears.
+        narrower = (s.concept for s, _ in placed if s.whole == sense.whole and s.concept in inside)
+        taken = {one for part in narrower for one in own_parts(part, sense.whole)}
+        own = own_parts(sense.concept, sense.whole)
+        return [prompt_within(part, sense.whole) for part in own if part not in taken]
+    if any(s.whole == sense.concept for s, _ in placed) and is_named_in_parts(sense.concept):
+        return _rest_of(sense.concept, [s for s, _ in placed])  # "dog" would win the head too.
     named = [(s.concept, i) for s, i in placed if s.relation != 'related' and not s.whole]
     owners = dict(reversed(named))
 
@@ -95,36 +110,51 @@ def _covered(sense: Sense, index: int, placed: Sequence[tuple[Sense, int]]) -> l
         return next((owners[above] for above in tree.lineage(concept) if above in owners), None)
 
     covered = [kind for kind in tree.kinds(sense.concept) if owner(kind) == index]
-    own_parts = set(_parts(sense.concept))
+    its_parts = set(parts_of(sense.concept))
     lineage = [None, *tree.lineage(sense.concept)]
-    listed_parts = [s for s, _ in placed if s.concept in own_parts and s.whole in lineage]
+    listed_parts = [s for s, _ in placed if s.concept in its_parts and s.whole in lineage]
     if not listed_parts:
         return covered
-    elsewhere = {part for other in owners if other != sense.concept for part in _parts(other)}
+    elsewhere = {part for other in owners if other != sense.concept for part in parts_of(other)}
     elsewhere.update(*map(_kin, listed_parts))
-    free = (part for part in _parts(sense.concept) if part not in elsewhere)
-    return covered + [part for part in free if owner(part) is None]
+    free = [p for p in parts_of(sense.concept) if p not in elsewhere and owner(p) is None]
+    if whole := next(filter(None, (one.whole for one in listed_parts)), None):
+        free = [prompt_within(part, whole) for part in free]
+    return covered + free
 
 
 def _everything_else(
     senses: Sequence[Sense], others: Sequence[str], trained: Sequence[str]
 ) -> list[str]:
     """Those of ``others`` that are no kin to any class, and then the classes' siblings."""
-    tree = concept_tree()
-    senses = [within for sense in senses for within in _within_listed(sense, senses)]
-    kin = set().union(*map(_kin, senses))
+    tree, listed = concept_tree(), {sense.concept for sense in senses}
+    named = dict.fromkeys(sense.whole for sense in senses if sense.whole)
+    unlisted = (whole for whole in named if listed.isdisjoint(tree.lineage(whole)))
+    rest_of_wholes = [prompt for whole in unlisted for prompt in _rest_of(whole, senses)]
+    alone = [one for sense in senses if not sense.whole for one in _within_listed(sense, senses)]
+    kin = set().union(*map(_kin, [*alone, *(sense for sense in senses if sense.whole)]))
     known = set(map(tree.find, trained))
     siblings = []
-    for sense in senses:
+    for sense in alone:
         lineage = tree.lineage(sense.concept)
         if wholes := _wholes(sense):
-            siblings += [part for whole in wholes for part in _parts(whole)]
+            siblings += [part for whole in wholes for part in parts_of(whole)]
         elif (
             sense.relation != 'related' and lineage[1:] and known.isdisjoint(tree.kinds(lineage[0]))
         ):
             siblings += tree.kinds(lineage[1])  # No trained word tells a guitar from a violin.
-    words = [*others, *_spellings(siblings, trained)]
-    return [word for word in dict.fromkeys(words) if tree.find(word) not in kin]
+    words = [
+        word for word in (*others, *_spellings(siblings, trained)) if tree.find(word) not in kin
+    ]
+    return list(dict.fromkeys([*words, *_spellings(rest_of_wholes, trained)]))
+
+
+def _rest_of(whole: str, senses: Sequence[Sense]) -> list[str]:
+    """For a class such as ``dog's head``, name the parts of the dog that belong to no class."""
+    asked = [sense.concept for sense in senses if sense.whole in (whole, None)]
+    asked = [concept for concept in asked if concept in parts_within(whole)]
+    taken = {one for part in asked for one in own_parts(part, whole)}
+    return [prompt_within(part, whole) for part in other_parts(asked, whole) if part not in taken]
 
 
 def _confusable_backdrops(model: Any, vocabulary: Vocabulary) -> set[str]:
@@ -137,14 +167,14 @@ def _confusable_backdrops(model: Any, vocabulary: Vocabulary) -> set[str]:
 
 def _within_listed(sense: Sense, listed: Sequence[Sense]) -> list[Sense]:
     """Beside the class ``car``, only a car gives way to ``wheel``, and a bus does not."""
-    wholes = [other.concept for other in listed if sense.concept in _parts(other.concept)]
-    return [sense._replace(whole=whole) for whole in wholes if not sense.whole] or [sense]
+    wholes = [other.concept for other in listed if sense.concept in parts_of(other.concept)]
+    return [sense._replace(whole=whole) for whole in wholes] or [sense]
 
 
 def _kin(sense: Sense) -> set[str]:
     """The concepts that may rightly name the same pixels as this one."""
     tree = concept_tree()
-    kin = {part for kind in tree.kinds(sense.concept) for part in _parts(kind)}
+    kin = {part for kind in tree.kinds(sense.concept) for part in parts_of(kind)}
     return kin.union(*(tree.kinds(c) + tree.lineage(c) for c in (sense.concept, *_wholes(sense))))
 
 
@@ -153,15 +183,6 @@ def _wholes(sense: Sense) -> list[str]:
     tree = concept_tree()
     wholes = [sense.whole] if sense.whole else tree.wholes(sense.concept)
     return [whole for whole in wholes if tree.natures[whole] != 'backdrop']
-
-
-def _parts(concept: str) -> list[str]:
-    """A concept's parts and their kinds. Backdrops do not count: a wall need not be a building."""
-    tree = concept_tree()
-    if tree.natures[concept] == 'backdrop':
-        return []
-    parts = (kind for part in tree.parts(concept) for kind in tree.kinds(part))
-    return [part for part in parts if tree.natures[part] != 'backdrop']
 
 
 def _spellings(concepts: Iterable[str], trained: Sequence[str]) -> list[str]:

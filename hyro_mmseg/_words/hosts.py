@@ -7,6 +7,7 @@ from torch import Tensor
 
 from hyro_mmseg._words.concepts import concept_tree
 from hyro_mmseg._words.expansion import ExpandedVocabulary
+from hyro_mmseg._words.parts import is_named_in_parts, parts_within, prompt_within
 
 
 def find_hosts(
@@ -21,15 +22,24 @@ def find_hosts(
     concepts = [tree.find(word) for word in trained]
     backdrops = torch.tensor([bool(c and tree.natures[c] == 'backdrop') for c in concepts])
     hosts = torch.ones(len(vocabulary.prompts), len(trained))
+    wholes = wholes_of_prompts(vocabulary)
     rows = zip(vocabulary.prompts, vocabulary.class_of_prompt, familiarity.tolist(), strict=True)
     for row, (prompt, index, familiar) in enumerate(rows):
         sense = vocabulary.senses[index]
         concept = tree.find(prompt) or (sense and sense.concept)
-        if sense and sense.whole and (within := _nearest_known(sense.whole, concepts)):
+        whole = (sense and sense.whole) or wholes.get(prompt)
+        if whole and (within := _nearest_known(whole, concepts)):
             hosts[row] = torch.tensor([c in within for c in concepts])
         elif concept and stands_out(concept):
             hosts[row, backdrops] = familiar**2
     return hosts.to(familiarity.device)
+
+
+def wholes_of_prompts(vocabulary: ExpandedVocabulary) -> dict[str, str]:
+    """Give the whole of each prompt that names a part within one, as ``dog paw`` does."""
+    wholes = (sense.whole for sense in vocabulary.senses if sense and sense.whole)
+    named = filter(is_named_in_parts, wholes)
+    return {prompt_within(part, whole): whole for whole in named for part in parts_within(whole)}
 
 
 def stands_out(concept: str) -> bool:

@@ -8,7 +8,14 @@ from typing import Any, Literal, NamedTuple
 import torch.nn.functional as F
 
 from hyro_mmseg._words.closeness import RESEMBLES, TIE, TRANSLATES
-from hyro_mmseg._words.concepts import concept_tree, name_key, read_table, singular_forms
+from hyro_mmseg._words.concepts import (
+    concept_tree,
+    english_forms,
+    name_key,
+    read_table,
+    singular_forms,
+)
+from hyro_mmseg._words.parts import find_part
 
 _ARTICLE = r'(?:(?:a|an|the) )?'
 _PART_PHRASES = (
@@ -51,8 +58,8 @@ def sense_by_name(word: str, language: str | None = None) -> Sense | None:
     if concept := tree.find(key) or tree.find(re.sub(f'^{_ARTICLE}', '', key)):
         return Sense(concept, 'name')
     for phrase in filter(None, (pattern.fullmatch(key) for pattern in _PART_PHRASES)):
-        part, whole = tree.find(phrase['part']), tree.find_noun(phrase['whole'])
-        if part and whole and set(tree.lineage(part)) & _parts_of_any_kind(whole):
+        whole = tree.find_noun(phrase['whole'])
+        if whole and (part := find_part(phrase['part'], whole)):
             return Sense(part, 'name', whole)
     if not _is_english(key):
         translations = (_translate(key, other) for other in _translations())
@@ -87,12 +94,10 @@ def _language_of(words: Sequence[str]) -> str | None:
         for language in _translations()
     }
     language = max(counts, key=counts.__getitem__)
-    return language if counts[language] > sum(map(_is_english, words)) else None
-
-
-def _parts_of_any_kind(whole: str) -> set[str]:
-    tree = concept_tree()
-    return {part for kind in tree.kinds(whole) for part in tree.parts(kind)}
+    english = sum(map(_is_english, words))
+    if 1 < english <= counts[language]:  # "chat" and "lit" are English too, but name no concept.
+        english = sum(bool(concept_tree().find(word)) for word in words)
+    return language if counts[language] > english else None
 
 
 def _translate(word: str, language: str) -> str | None:
@@ -103,12 +108,12 @@ def _translate(word: str, language: str) -> str | None:
 def _is_english(phrase: str) -> bool:
     """Whether the tables know the phrase's first or last word as English."""
     words = name_key(phrase).split()
-    forms = (form for word in words[:1] + words[-1:] for form in singular_forms(word))
+    forms = (form for word in words[:1] + words[-1:] for form in english_forms(word))
     return bool(concept_tree().find_noun(phrase)) or any(form in _english() for form in forms)
 
 
 def _broader_concept(word: str) -> str | None:
-    return next((_english()[form] for form in singular_forms(word) if form in _english()), None)
+    return next((_english()[form] for form in english_forms(word) if form in _english()), None)
 
 
 @cache

@@ -7,16 +7,20 @@ from safetensors.torch import save
 
 from hyro_mmseg import Predictor
 from hyro_mmseg._words.concepts import concept_tree
+from hyro_mmseg._words.parts import parts_within, prompt_within
 from hyro_mmseg._words.shipped import encode_words
 from hyro_mmseg.models.segmentors.settings import checked_templates
 
 
 @torch.inference_mode()
 def embed_shipped_words(predictor: Predictor) -> bytes:
-    """The content of the shipped file: every concept, and every word of the model's training."""
+    """The content of the shipped file: every concept, and every trained word with its parts."""
     model = predictor.model
     assert model.zero_shot is not None
-    words = list(dict.fromkeys([*model.zero_shot.prompts, *concept_tree().natures]))
+    tree, trained = concept_tree(), model.zero_shot.prompts
+    wholes = filter(None, dict.fromkeys(map(tree.find, trained)))
+    parts = (prompt_within(part, whole) for whole in wholes for part in parts_within(whole))
+    words = list(dict.fromkeys([*trained, *tree.natures, *parts]))
     templates = list(checked_templates(model.template))
     made_by = {'encoder': model.backbone.text_digest(), 'templates': templates, 'words': words}
     # In float32, so that a prompt gives the same result whether it is shipped or encoded.

@@ -29,6 +29,7 @@ _MEANINGS = {
         'trousers': 'pants jeans',
         'hair': 'hair',
     },
+    'car-parts': {'wheel of a car': 'wheel', 'door of a car': 'car_door'},
 }
 _PAS_20 = Path(__file__).with_name('pas20.tsv')
 
@@ -39,13 +40,14 @@ def general_words(
     """Give the IoU of each word with a background, over the photos that show it."""
     for name, meanings in _MEANINGS.items():
         source = _open(name, root, split)
+        names = [one.replace(' ', '_') for one in source.vocabulary.names]
         counts, shown = {word: PixelCounts(2) for word in meanings}, dict.fromkeys(meanings, 0)
         for pair in tqdm(source.pairs[:limit], name, unit='photo', disable=None):
             truth, photo = source.coding.read(pair.mask), None
-            # The backdrop of the clothes is unlabelled, and finding a word there is an error.
-            ignored = (truth == IGNORE_INDEX) & (name != 'clothes')
+            # The backdrop of these is unlabelled, and finding a word there is an error.
+            ignored = (truth == IGNORE_INDEX) & (name not in ('clothes', 'car-parts'))
             for word, classes in meanings.items():
-                meant = np.isin(truth, [source.vocabulary.names.index(c) for c in classes.split()])
+                meant = np.isin(truth, [names.index(one) for one in classes.split()])
                 if meant.any():
                     photo = photo or predictor.encode(pair.image)
                     labels = predictor(photo, [word], background=True).labels

@@ -4,9 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
+from hyro_mmseg._words.concepts import name_key, read_table
 from projects.words.wordnet import WordNet
 
 _EVERYDAY = Path(__file__).with_name('everyday.txt')
+_EVERYDAY_ENGLISH = ('bra', 'queue', 'rind', 'rower')  # which WordNet's texts happen to lack
 _HEADER = """\
 # Everyday things, and how they relate. Made by `python -m projects.words tree`.
 # It is derived from WordNet 3.0, Copyright 2006 by Princeton University: see WORDNET-LICENSE.
@@ -61,11 +63,18 @@ def derive_table(wordnet: WordNet) -> str:
 
 
 def derive_words(wordnet: WordNet) -> str:
-    """The text of ``english.tsv``: each noun under the nearest concept above its first sense."""
+    """The text of ``english.tsv``: each noun under the nearest concept above its first sense.
+
+    A rare word that is an everyday one in another language, such as ``agua``, is left out.
+    """
+    cells = (cell for row in read_table('translations.tsv') for cell in [*row.values()][1:])
+    foreign = {name_key(word) for cell in cells for word in cell.split(', ')}
+    foreign |= {word.removesuffix('s') for word in foreign}
+    foreign -= {*wordnet.attested, *_EVERYDAY_ENGLISH}
     senses = _choose_senses(_inverted(_read_everyday()['kinds']), wordnet)
     concept_of = {sense: concept for concept, sense in reversed(senses.items())}
     rows: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for word in sorted({*wordnet.senses, *wordnet.adjectives}):
+    for word in sorted({*wordnet.senses, *wordnet.adjectives} - foreign):
         above = wordnet.senses.get(word, [])[:1]
         is_capitalised = any(word not in wordnet.synsets[sense].words for sense in above)
         while above and not concept_of.keys() & above:

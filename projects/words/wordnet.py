@@ -19,6 +19,7 @@ class WordNet:
     Attributes:
         synsets: Each sense by its offset.
         senses: Each word's offsets, the most frequent first.
+        attested: The nouns and adjectives that occur in WordNet's sample of texts.
         adjectives: Those words, without their senses.
         irregular_plurals: Such as ``geese`` for ``goose``.
         notice: The licence, which must stay with whatever is derived.
@@ -31,6 +32,8 @@ class WordNet:
         self.senses = {
             _spaced(fields[0]): fields[-int(fields[2]) :] for fields in _rows(folder / 'index.noun')
         }
+        indices = (folder / f'index.{part}' for part in ('noun', 'adj'))
+        self.attested = {_spaced(f[0]) for path in indices for f in _rows(path) if _is_attested(f)}
         self.adjectives = [_spaced(fields[0]) for fields in _rows(folder / 'index.adj')]
         self.irregular_plurals = {
             _spaced(fields[1]): _spaced(fields[0]) for fields in _rows(folder / 'noun.exc')
@@ -56,6 +59,10 @@ def _synset(line: str) -> Synset:
         hypernyms=[target for symbol, target in pointers if symbol == '@'],
         holonyms=[target for symbol, target in pointers if symbol == '#p'],
     )
+
+
+def _is_attested(fields: list[str]) -> bool:
+    return fields[-int(fields[2]) - 1] != '0'
 
 
 def _rows(path: Path) -> Iterator[list[str]]:

@@ -51,7 +51,7 @@ def test_a_closer_look_changes_its_window_alone_and_fades_in():
 def test_hosts_keep_things_off_backdrops_and_parts_within_their_whole(predictor, monkeypatch):
     model = predictor.model
     monkeypatch.setattr(model.zero_shot, 'familiar', (2, 3))  # Nothing is familiar.
-    vocabulary = predictor.vocabulary(['guitar', "dog's head", 'crack'])
+    vocabulary = predictor.vocabulary(['guitar', "dog's tail", 'crack'])
     hosts = model.embed_classes(vocabulary).hosts
     seen = [model.zero_shot.prompts.index(word) for word in ('wall', 'dog', 'cat')]
     assert hosts[:, seen].tolist() == [[0, 1, 1], [0, 1, 0], [1, 1, 1]]
@@ -95,12 +95,12 @@ def test_onnx_holds_the_kinds_and_hosts(predictor, photo, tmp_path):
 
 
 def test_the_explanation_has_each_reading_and_prompt(predictor):
-    lines = predictor.explain(['Katze', "dog's head", 'x|y'], background=True).splitlines()
+    lines = predictor.explain(['Katze', "dog's tail", 'x|y'], background=True).splitlines()
     assert lines[:6] == [
         'Katze (translated as cat; 2 prompts)',
         '  cat, kitten',
-        "dog's head (read as head, within dog; 1 prompt)",
-        '  head',
+        "dog's tail (read as tail, within dog; 1 prompt)",
+        '  dog tail',
         'x (as written; 2 prompts)',
         '  x, y',
     ]

@@ -53,6 +53,16 @@ def test_a_listed_whole_keeps_its_other_parts(predictor):
     assert 'bumper' in car - background and wheel == {'wheel'} and 'bus' in background
 
 
+def test_the_parts_of_a_named_whole_are_set_against_each_other(predictor):
+    head, ear, background = asked(predictor, ["dog's head", "dog's ear"])
+    assert {'dog head', 'dog nose'} < head and ear == {'dog ear'} and not head & ear
+    assert {'dog paw', 'dog fur'} < background and not {'dog', *head, *ear} & background
+    assert not {'dog head', 'dog face'} & asked(predictor, ["dog's nose"])[1]
+    head, dog, background = asked(predictor, ["dog's head", 'dog'])
+    assert 'dog paw' in dog - background and 'dog' not in dog and not head & dog
+    assert 'trousers' in asked(predictor, ["man's shoes"])[1]
+
+
 def test_a_wall_does_not_give_way_to_what_is_on_it(predictor):
     assert 'wall' in asked(predictor, ['crack'])[1] & asked(predictor, ['building'])[1]
 
@@ -67,6 +77,11 @@ def test_an_untrained_word_is_set_against_its_siblings(predictor):
         ("dog's head", Sense('head', 'name', 'dog')),
         ('the wheels of a car', Sense('wheel', 'name', 'car')),
         ('cat ear', Sense('ear', 'name', 'cat')),
+        ('door of a bus', Sense('car door', 'name', 'bus')),
+        ('plane wing', Sense('airplane wing', 'name', 'airplane')),
+        ('car light', Sense('light', 'related')),
+        ('agua', Sense('water', 'translation')),
+        ('woods', Sense('forest', 'name')),
         ('the dog', Sense('dog', 'name')),
         ('parked car', Sense('car', 'related')),
         ('sedans', Sense('car', 'related')),
@@ -83,6 +98,7 @@ def test_a_word_finds_its_place_by_name(word, sense):
 
 def test_the_other_words_say_which_language_a_word_is_in():
     assert find_senses(None, ['Boot', 'Hund', 'Katze'])[0] == Sense('boat', 'translation')
+    assert find_senses(None, ['pain', 'lit'])[1] == Sense('bed', 'translation')
     assert find_senses(None, ['Boot', 'dog', 'gato'])[0] == Sense('boots', 'name')
 
 

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from hyro_mmseg._inference.encoding import Features
 from hyro_mmseg._inference.protocol import Protocol
 from hyro_mmseg._words.expansion import ExpandedVocabulary
-from hyro_mmseg._words.hosts import find_hosts
+from hyro_mmseg._words.hosts import find_hosts, wholes_of_prompts
 from hyro_mmseg._words.query import PromptEmbeddings, embed
 from hyro_mmseg._words.resolving import with_model_prompts
 from hyro_mmseg._words.shipped import embed_words
@@ -251,6 +251,9 @@ class OpenVocabSegmentor(BaseSegmentor):
         familiarity = self.zero_shot.familiarity(prompts, self.embed_prompts(prompts))
         hosts = None
         if isinstance(vocabulary, ExpandedVocabulary):
+            # Training has made all of a dog alike, so it cannot tell "dog head" from "dog leg".
+            wholes = wholes_of_prompts(vocabulary)
+            familiarity = familiarity * familiarity.new_tensor([p not in wholes for p in prompts])
             hosts = find_hosts(vocabulary, self.zero_shot.prompts, familiarity)
         own_text = self.embed_prompts(prompts, template)
         return PromptEmbeddings(names, text, own_text, familiarity, hosts)
