@@ -50,6 +50,9 @@ def find_objects(
     objects: list[Instance] = []
     of_wholes = part_classes(result.vocabulary)
     for view in views_of(largest[:limit], confidence, unit):
+        if not len(view.parts):  # They are too thin for SAM's masks, and so stay as they are.
+            objects += _thin_parts(view, largest, taken)
+            continue
         view = view._replace(part_classes=of_wholes)
         features = sam.encode(result.image[view.window], view.input_size)
         chosen = _redrawn(sam, features, view, _search(sam, features, view))
@@ -66,6 +69,18 @@ def find_objects(
     kept = sorted(objects, key=lambda one: -one.score)[:limit]
     kept.sort(key=lambda one: (one.label, one.box))
     return replace(result, labels=labels, objects=kept, things=tuple(things))
+
+
+def _thin_parts(view: View, parts: Sequence[Instance], taken: np.ndarray) -> Iterator[Instance]:
+    """Take as objects the parts that lie in a view's window, and that no object has yet."""
+    rows, columns = view.window
+    for part in parts:
+        left, top, right, bottom = part.box
+        is_inside = rows.start <= top < bottom <= rows.stop
+        is_inside &= columns.start <= left < right <= columns.stop
+        if is_inside and not taken[part.window][part.crop].any():
+            taken[part.window] |= part.crop
+            yield part
 
 
 def _search(sam: Sam, features: SamFeatures, view: View) -> Chosen:

@@ -135,6 +135,8 @@ class Predictor:
             )
         if far := self.unfamiliar(vocabulary):
             warnings.warn(far, stacklevel=2)
+        if objects and not things_of(vocabulary, objects):
+            warnings.warn("No class is countable. Name some, as in objects=['cup'].", stacklevel=2)
         query = self._embed(vocabulary, templates)
         options: dict[str, Any] = {
             'scores': scores,

@@ -82,7 +82,7 @@ def objects_of(prediction: Prediction) -> list[Region]:
 
 
 def _whole_classes(prediction: Prediction) -> list[Region]:
-    labels = prediction.labels.astype(np.int16)
+    labels: np.ndarray = prediction.labels.astype(np.int16)
     if not isinstance(prediction, CorrectedPrediction):
         labels = without_specks(labels)
     for one in prediction.objects or ():  # A small object is no speck.

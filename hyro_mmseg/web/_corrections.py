@@ -1,7 +1,7 @@
 """What each of the page's tools makes of a click, or of an outline that is drawn by hand."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -79,9 +79,13 @@ def remove(mask: np.ndarray) -> Correction:
 
 
 def extend(canvas: Canvas, anchor: Point, mask: np.ndarray) -> Correction:
-    """Join pixels to the object or the area at ``anchor``, and make one object of them."""
+    """Join pixels to the object or the area at ``anchor``."""
     _check_not_empty(mask)
-    return add(mask | canvas.piece_at(*anchor), _region_at(canvas, anchor).name)
+    target = _region_at(canvas, anchor)
+    if target.is_object or target.name in (canvas.things or ()):
+        return add(mask | canvas.piece_at(*anchor), target.name)
+    # The area may be several things, which a later draft with objects will tell apart.
+    return Correction((replace(Region.from_mask(mask, target.name, False), joins=anchor),))
 
 
 def trim(canvas: Canvas, anchor: Point, mask: np.ndarray) -> Correction:

@@ -51,7 +51,7 @@ def _stems(photos: Sequence[Photo]) -> list[str]:
     """A different file stem for each photo, none of which could be taken for a label map's."""
     stems: dict[str, str] = {}
     for photo in photos:
-        plain = re.sub(r'[^\w ()-]|_(?=mask$)', '-', Path(photo.name).stem[:_LONGEST_STEM])
+        plain = re.sub(r'[^\w ()-]|_(?=(?i:mask)$)', '-', Path(photo.name).stem[:_LONGEST_STEM])
         choices = chain([plain or 'photo'], (f'{plain}-{number}' for number in count(2)))
         stem = next(choice for choice in choices if choice.casefold() not in stems)
         stems[stem.casefold()] = stem

@@ -111,4 +111,8 @@ class Photo:
         if (draft := self.draft) is None:
             raise Reminder('Type some words and press Label first.')
         regions = [*draft.regions, *(one for step in self.corrections for one in step.regions)]
-        return paint(self.shape, regions, draft.vocabulary, draft.things)
+        things = draft.things
+        if things is not None:  # Objects that were added stay apart once their word is gone.
+            earlier = (step.things or () for step in self.steps if isinstance(step, Draft))
+            things |= set().union(*earlier).difference(draft.vocabulary.names)
+        return paint(self.shape, regions, draft.vocabulary, things)

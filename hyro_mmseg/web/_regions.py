@@ -27,6 +27,7 @@ class Region:
     Attributes:
         is_object: It is one thing, and not just any area of its class.
         window: The rows and columns of its box.
+        joins: A pixel ``(x, y)``. If an object of its class lies there, it becomes part of that.
     """
 
     name: str
@@ -34,6 +35,7 @@ class Region:
     score: float
     window: tuple[slice, slice]
     packed: bytes = field(repr=False)
+    joins: tuple[int, int] | None = None
 
     @staticmethod
     def from_instance(instance: Instance, is_object: bool = True) -> 'Region':
@@ -139,9 +141,11 @@ def paint(
     for index, region in enumerate(layers, 1):
         crop = region.crop
         covered = np.bincount(ids[region.window][crop])
-        ids[region.window][crop] = index
+        beside = ids[region.joins[::-1]] if region.joins else 0
+        is_joined = regions[beside].is_object and regions[beside].name == region.name
+        ids[region.window][crop] = owner = beside if is_joined else index
         for under in np.flatnonzero(covered):
-            if regions[under].is_object:
+            if regions[under].is_object and under != owner:
                 window = ids[regions[under].window]
                 rest = window == under
                 if covered[under] > _REPLACED_SHARE * (covered[under] + rest.sum()):

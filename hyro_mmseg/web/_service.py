@@ -107,8 +107,8 @@ class SegmentationService:
 
 
 def split_words(words: str) -> list[str]:
-    """The classes in a line of words, with Latin, Chinese or Japanese commas between them."""
-    classes = [word.strip() for word in re.split('[,\uff0c\u3001\n]', words) if word.strip()]
+    """The classes in a line of words, with Latin, Arabic or East Asian commas between them."""
+    classes = [word.strip() for word in re.split('[,\uff0c\u3001\u060c\n]', words) if word.strip()]
     if not classes:
         raise Reminder('Type one or more words, with commas between them.')
     if (count := sum(word.count('|') + 1 for word in classes)) > MAX_WORDS:

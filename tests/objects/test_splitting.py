@@ -49,6 +49,11 @@ def test_nodata_is_in_no_object_and_does_not_grow(predictor):
     np.testing.assert_array_equal(result.labels == IGNORE_INDEX, before.labels == IGNORE_INDEX)
 
 
+def test_a_part_too_thin_for_sam_is_an_object_as_it_stands(predictor):
+    result = predictor.find_objects(meadow([(50, 271, 900, 272)], size=(540, 960)))
+    assert [one.box for one in result.objects] == [(50, 271, 900, 272)]
+
+
 def test_the_user_says_which_classes_are_split(predictor):
     result = predictor.find_objects(meadow([(40, 70, 120, 180)]), ['sky'])
     assert result.counts == {'sky': 1} and result.things == (3,)

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from hyro_mmseg.vocabulary import Vocabulary
-from hyro_mmseg.web._corrections import correct_by_click, correct_by_outline
+from hyro_mmseg.web._corrections import add, correct_by_click, correct_by_outline
+from hyro_mmseg.web._photo import Draft, Photo
 from hyro_mmseg.web._regions import Region, paint
-from hyro_mmseg.web._service import Reminder
+from hyro_mmseg.web._service import Reminder, Settings, split_words
 
 SHAPE = (40, 60)
 CLASSES = Vocabulary.from_names(['dog', 'grass', 'background'])
@@ -62,6 +63,22 @@ def draw(tool, outline, name='dog'):
 def assert_dogs(result, *masks):
     np.testing.assert_array_equal([one.mask for one in result.objects], masks)
     np.testing.assert_array_equal(result.mask('dog'), np.any(masks, axis=0))
+
+
+def test_extending_an_area_merges_no_objects_of_a_later_draft():
+    without_objects = paint(SHAPE, DRAFT[:2], CLASSES, None)
+    tail = correct_by_outline(without_objects, 'extend', 'dog', corners(30, 12, 34, 15))
+    assert_dogs(result_of(*DRAFT, *tail.regions), LEFT_DOG, RIGHT_DOG | box(30, 12, 34, 15))
+
+
+def test_added_objects_stay_apart_when_their_word_is_gone(tmp_path):
+    def draft(words, things):
+        return Draft(Settings(words), Vocabulary.from_words(split_words(words)), (), things, ())
+
+    added = [add(LEFT_DOG, 'dog'), add(RIGHT_DOG, 'dog')]
+    steps = [draft('dog\u060c cat', {'dog', 'cat'}), *added, draft('cat', {'cat'})]
+    canvas = Photo('a.png', tmp_path, SHAPE, 0, steps=steps).canvas()
+    assert_dogs(canvas.to_prediction(np.zeros((*SHAPE, 3), np.uint8)), LEFT_DOG, RIGHT_DOG)
 
 
 def test_add_makes_a_new_object():

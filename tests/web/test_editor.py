@@ -135,6 +135,7 @@ def test_the_set_has_the_checked_photos_as_they_were_seen(visitor, tmp_path):
     for name, stored in [
         ('A.png', 'A-2.png'),
         ('../a_mask.png', 'a-mask.png'),
+        ('a_MASK.png', 'a-MASK-2.png'),
         ('a.labels.png', 'a-labels.png'),
         ('café', 'café.png'),
     ]:
