@@ -181,6 +181,35 @@ def test_tensor_mode_and_label_decode_as_predict_does(open_case):
         model.label(list(model.extract_feat(image)), sample())
 
 
+def test_prompts_do_not_move_a_classs_channel(open_case):
+    plain, prompted = (
+        open_case(Case(settings=s)).model for s in ({}, {'model.prompts.cat': 'cat'})
+    )
+    image, vocabulary = torch.randn(1, 3, 32, 32), Vocabulary.of(NAMES)
+    assert_close(prompted.encode_decode(image, vocabulary), plain.encode_decode(image, vocabulary))
+
+
+def test_sliding_windows_fit_a_model_that_squashes_its_photos(open_case, photo, tmp_path):
+    side = open_case(Case()).model.protocol.view_size
+    windows = {'mode': 'windows', 'canvas_size': side, 'stride': side // 2}
+    case = Case(settings={f'model.test_cfg.{key}': value for key, value in windows.items()})
+    predictor = open_case(case)
+    expected = by_hyro_test(predictor, photo, case, tmp_path)
+    np.testing.assert_array_equal(predictor(photo, NAMES).labels, expected)
+
+
+def test_released_methods_can_still_be_overridden(tiny_default, photo):
+    class Mine(Predictor):
+        def predict(self, image, vocabulary, scores, templates, *, threshold, refine, tile):
+            return super().predict(image, vocabulary.subset([0, 1]), scores, templates)
+
+    predictor = Mine(tiny_default)
+    calls, inherited = [], predictor.model.score_maps
+    predictor.model.score_maps = lambda *given: calls.append(given) or inherited(*given)
+    assert predictor(photo, NAMES, templates='a {}').names == NAMES[:2]
+    assert [template for *_, template in calls] == ['a {}']
+
+
 def test_a_video_refuses_a_threshold_without_a_background(open_case):
     with pytest.raises(InputError, match='needs a vocabulary with a background'):
         FrameLabeller(open_case(Case()), Vocabulary.of(NAMES), threshold=0.5)

@@ -10,7 +10,7 @@ from torch import Tensor
 from hyro_mmseg._inference.encoding import EncodedPhoto, Features
 from hyro_mmseg._inference.labelling import to_prediction
 from hyro_mmseg._inference.maps import LabelMap
-from hyro_mmseg._inference.pipeline import score_prompts
+from hyro_mmseg._inference.pipeline import decode_prompts
 from hyro_mmseg._inference.prompts import PromptScores, label_by_best_prompt
 from hyro_mmseg._inference.protocol import Protocol
 from hyro_mmseg._prediction import Prediction
@@ -28,7 +28,10 @@ def score_maps(
     template: str | Sequence[str] | None = None,
 ) -> Iterable[PromptScores]:
     """Decode one image's features into a coarse map of scores for each prompt."""
-    return score_prompts(self, features, embed(self, vocabulary, template), protocol)
+    return decode_prompts(self, features, embed(self, vocabulary, template), protocol)
+
+
+vars(score_maps)['is_alias'] = True  # The pipeline calls any other method of that name.
 
 
 @torch.no_grad()

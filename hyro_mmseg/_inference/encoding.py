@@ -48,7 +48,8 @@ def encode_tiles(
 ) -> Iterator[Features]:
     """Encode the protocol's tiles of RGB ``(H, W, 3)``, each one only when it is needed."""
     for top, left, bottom, right in protocol.tiles(pixels.shape[:2]):
-        yield model.encode(protocol.views(prepare(pixels[top:bottom, left:right])))
+        part = pixels[top:bottom, left:right]
+        yield model.encode(protocol.views(prepare(part), part.shape[:2]))
 
 
 def to_tensor(pixels: np.ndarray) -> Tensor:

@@ -67,6 +67,15 @@ def look_closer(
 def score_prompts(
     model: Any, features: Features, query: Query, protocol: Protocol
 ) -> Iterable[PromptScores]:
+    """Give :func:`decode_prompts`, unless the model overrides its released ``score_maps``."""
+    if (own := getattr(model, 'score_maps', None)) and not hasattr(own, 'is_alias'):
+        return own(features, query.vocabulary, protocol, query.templates)
+    return decode_prompts(model, features, query, protocol)
+
+
+def decode_prompts(
+    model: Any, features: Features, query: Query, protocol: Protocol
+) -> Iterable[PromptScores]:
     """Decode one tile's features into a map of scores for each prompt, a few maps at a time."""
     vocabulary, embeddings = query.vocabulary, query.embeddings
     asked = shortlist(features.levels[-1], embeddings.text, vocabulary, protocol.shortlist)

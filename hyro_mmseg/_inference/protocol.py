@@ -144,10 +144,13 @@ class Protocol:
         spans = slice(self.view_size), slice(self.canvas_size - self.view_size, None)
         return list(product(spans, spans)) if self.mode == 'five_views' else []
 
-    def views(self, image: Tensor) -> Tensor:
-        """Cut ``(3, H, W)`` into ``(V, 3, view_size, view_size)``."""
+    def views(self, image: Tensor, size: Sequence[int] | None = None) -> Tensor:
+        """Cut ``(3, H, W)`` into ``(V, 3, view_size, view_size)``.
+
+        ``size`` is that of the photo before any resizing, by which sliding windows are placed.
+        """
         if self.mode == 'windows':
-            windows = self.windows((image.shape[1], image.shape[2]))
+            windows = self.windows(size or image.shape[1:])
             canvas = _resize(image[None], (windows[-1].bottom, windows[-1].right))
             return torch.cat([window.of(canvas) for window in windows])
         views = [self.whole_view(image)]
@@ -162,7 +165,7 @@ class Protocol:
         """Squash ``(3, H, W)`` into one view ``(1, 3, view_size, view_size)``."""
         return _resize(image[None], self.view_size)
 
-    def windows(self, size: tuple[int, int]) -> list[Tile]:
+    def windows(self, size: Sequence[int]) -> list[Tile]:
         """Place the sliding windows on the canvas to which an image of that size is resized."""
         scale = min(self.canvas_size / min(size), _LONGEST_CANVAS / max(size))
         height, width = (max(self.view_size, int(side * scale + 0.5)) for side in size)

@@ -12,6 +12,7 @@ from hyro_mmseg.vocabulary import Vocabulary
 TABLES = Path(__file__).parent / 'tables'
 
 _PLURALS = (('s', ''), ('es', ''), ('ies', 'y'), ('ves', 'f'))
+_UNLIKE_THEIR_PLURALS = {'heel', 'pump', 'shade', 'slack', 'spec', 'trainer'}
 _BEFORE_ES = ('s', 'x', 'z', 'ch', 'sh', 'o')
 _AFTER_THE_NOUN = re.compile(r' (?:in|on|at|with|without|of|near|under|behind|next to|wearing) .*')
 
@@ -35,9 +36,9 @@ class ConceptTree:
 
     def find(self, word: str) -> str | None:
         """The concept that has this name or synonym, in the singular or the plural."""
-        found = (self._by_name[form] for form in english_forms(word) if form in self._by_name)
-        plural = f'{name_key(word)}s'  # Not for synonyms: "pumps" are shoes, and a pump is none.
-        return next(found, plural if plural in self.natures else None)
+        forms = english_forms(word)
+        forms += [] if forms[0] in _UNLIKE_THEIR_PLURALS else [f'{forms[0]}s']
+        return next((self._by_name[form] for form in forms if form in self._by_name), None)
 
     def find_noun(self, phrase: str) -> str | None:
         """The concept that an English phrase describes: ``car`` for ``old car in a field``."""

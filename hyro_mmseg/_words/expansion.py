@@ -59,8 +59,7 @@ def expand(
     for index, sense in senses.items():
         own = vocabulary.prompts_of(index)
         covered = _covered(sense, index, placed)
-        by_its_parts = covered and sense.concept not in covered
-        first = covered[:1] if by_its_parts or _is_replaced(sense, model.backbone) else own
+        first = covered[:1] if _is_replaced(sense, model.backbone) else own
         added = _spellings(covered, trained)
         added = [word for word in added if word not in taken or word in own or sense.whole]
         prompts[vocabulary.names[index]] = list(dict.fromkeys([*first, *added])) or own
@@ -101,15 +100,17 @@ def _covered(sense: Sense, index: int, placed: Sequence[tuple[Sense, int]]) -> l
         taken = {one for part in narrower for one in own_parts(part, sense.whole)}
         own = own_parts(sense.concept, sense.whole)
         return [prompt_within(part, sense.whole) for part in own if part not in taken]
-    if any(s.whole == sense.concept for s, _ in placed) and is_named_in_parts(sense.concept):
-        return _rest_of(sense.concept, [s for s, _ in placed])  # "dog" would win the head too.
-    named = [(s.concept, i) for s, i in placed if s.relation != 'related' and not s.whole]
-    owners = dict(reversed(named))
+    owners = {s.concept: i for s, i in placed[::-1] if s.relation != 'related' and not s.whole}
 
     def owner(concept: str) -> int | None:
         return next((owners[above] for above in tree.lineage(concept) if above in owners), None)
 
     covered = [kind for kind in tree.kinds(sense.concept) if owner(kind) == index]
+    named = dict.fromkeys(s.whole for s, _ in placed if s.whole in covered)
+    if wholes := [whole for whole in named if whole and is_named_in_parts(whole)]:
+        return covered + [
+            one for whole in wholes for one in _rest_of(whole, [s for s, _ in placed])
+        ]
     its_parts = set(parts_of(sense.concept))
     lineage = [None, *tree.lineage(sense.concept)]
     listed_parts = [s for s, _ in placed if s.concept in its_parts and s.whole in lineage]
@@ -117,10 +118,7 @@ def _covered(sense: Sense, index: int, placed: Sequence[tuple[Sense, int]]) -> l
         return covered
     elsewhere = {part for other in owners if other != sense.concept for part in parts_of(other)}
     elsewhere.update(*map(_kin, listed_parts))
-    free = [p for p in parts_of(sense.concept) if p not in elsewhere and owner(p) is None]
-    if whole := next(filter(None, (one.whole for one in listed_parts)), None):
-        free = [prompt_within(part, whole) for part in free]
-    return covered + free
+    return covered + [p for p in parts_of(sense.concept) if p not in elsewhere and owner(p) is None]
 
 
 def _everything_else(
@@ -129,8 +127,9 @@ def _everything_else(
     """Those of ``others`` that are no kin to any class, and then the classes' siblings."""
     tree, listed = concept_tree(), {sense.concept for sense in senses}
     named = dict.fromkeys(sense.whole for sense in senses if sense.whole)
-    unlisted = (whole for whole in named if listed.isdisjoint(tree.lineage(whole)))
-    rest_of_wholes = [prompt for whole in unlisted for prompt in _rest_of(whole, senses)]
+    rest_of_wholes = []
+    for whole in (whole for whole in named if listed.isdisjoint(tree.lineage(whole))):
+        rest_of_wholes += [whole] * is_named_in_parts(whole) + _rest_of(whole, senses)
     alone = [one for sense in senses if not sense.whole for one in _within_listed(sense, senses)]
     kin = set().union(*map(_kin, [*alone, *(sense for sense in senses if sense.whole)]))
     known = set(map(tree.find, trained))

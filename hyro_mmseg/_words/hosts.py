@@ -9,6 +9,8 @@ from hyro_mmseg._words.concepts import concept_tree
 from hyro_mmseg._words.expansion import ExpandedVocabulary
 from hyro_mmseg._words.parts import is_named_in_parts, parts_within, prompt_within
 
+WHOLE, PART = 1, 2
+
 
 def find_hosts(
     vocabulary: ExpandedVocabulary, trained: Sequence[str], familiarity: Tensor
@@ -22,24 +24,40 @@ def find_hosts(
     concepts = [tree.find(word) for word in trained]
     backdrops = torch.tensor([bool(c and tree.natures[c] == 'backdrop') for c in concepts])
     hosts = torch.ones(len(vocabulary.prompts), len(trained))
-    wholes = wholes_of_prompts(vocabulary)
     rows = zip(vocabulary.prompts, vocabulary.class_of_prompt, familiarity.tolist(), strict=True)
     for row, (prompt, index, familiar) in enumerate(rows):
         sense = vocabulary.senses[index]
         concept = tree.find(prompt) or (sense and sense.concept)
-        whole = (sense and sense.whole) or wholes.get(prompt)
-        if whole and (within := _nearest_known(whole, concepts)):
+        if sense and sense.whole and (within := _nearest_known(sense.whole, concepts)):
             hosts[row] = torch.tensor([c in within for c in concepts])
         elif concept and stands_out(concept):
             hosts[row, backdrops] = familiar**2
     return hosts.to(familiarity.device)
 
 
-def wholes_of_prompts(vocabulary: ExpandedVocabulary) -> dict[str, str]:
-    """Give the whole of each prompt that names a part within one, as ``dog paw`` does."""
-    wholes = (sense.whole for sense in vocabulary.senses if sense and sense.whole)
-    named = filter(is_named_in_parts, wholes)
-    return {prompt_within(part, whole): whole for whole in named for part in parts_within(whole)}
+def find_wholes(vocabulary: ExpandedVocabulary) -> Tensor:
+    """Give each prompt's role ``(prompts, wholes)`` in each whole whose pixels its parts share.
+
+    For ``dog's head``, the role of ``dog`` and ``poodle`` is ``WHOLE``, and that of ``dog head``
+    and ``dog paw`` is ``PART``. Any other prompt has 0.
+    """
+    tree = concept_tree()
+    named = dict.fromkeys(sense.whole for sense in vocabulary.senses if sense and sense.whole)
+    wholes = list(filter(is_named_in_parts, named))
+    roles = torch.zeros(len(vocabulary.prompts), len(wholes), dtype=torch.long)
+    for column, whole in enumerate(wholes):
+        parts = {prompt_within(part, whole) for part in parts_within(whole)}
+        kinds, lineage = tree.kinds(whole), tree.lineage(whole)
+        for row, prompt in enumerate(vocabulary.prompts):
+            index = vocabulary.class_of_prompt[row]
+            sense = vocabulary.senses[index]
+            has_the_rest = sense and sense.relation != 'related' and sense.concept in lineage
+            if prompt in parts:
+                roles[row, column] = PART
+            elif has_the_rest or index == vocabulary.background:
+                concept = tree.find(prompt) or (sense and sense.concept)
+                roles[row, column] = WHOLE if concept in kinds else 0
+    return roles[:, (roles == WHOLE).any(0)]
 
 
 def stands_out(concept: str) -> bool:

@@ -25,7 +25,8 @@ def find_part(word: str, whole: str) -> str | None:
     concept, parts = concept_tree().find(word), parts_within(whole)
     if concept is None or concept in parts:
         return concept
-    alike = [part for part in parts if part.endswith(concept)]
+    alike = [part for part in parts if _without_whole(part) == concept]
+    alike = alike or [part for part in parts if part.endswith(concept)]
     return alike[0] if len(alike) == 1 and alike[0].endswith(f' {concept}') else None
 
 
@@ -54,7 +55,10 @@ def prompt_within(part: str, whole: str) -> str:
 
     Alone, ``paw`` says more about a dog than ``head`` does, and so it would win all of the dog.
     """
-    if not is_named_in_parts(whole):
-        return part
+    return f'{whole} {_without_whole(part)}' if is_named_in_parts(whole) else part
+
+
+def _without_whole(part: str) -> str:
+    """Shorten ``car door`` to ``door``, and leave ``side mirror`` as it is."""
     first, _, rest = part.partition(' ')
-    return f'{whole} {rest if rest and first in concept_tree().wholes(part) else part}'
+    return rest if rest and first in concept_tree().wholes(part) else part

@@ -13,8 +13,8 @@ _IGNORED = {
     'furthest', 'first', 'second', 'third', 'last', 'next', 'near', 'behind', 'beside', 'above',
     'below', 'under', 'biggest', 'largest', 'smallest', 'tallest', 'bigger', 'larger', 'smaller',
     'taller', 'two', 'three', 'not', 'no', 'without', 'except', 'red', 'orange', 'yellow', 'green',
-    'blue', 'purple', 'pink', 'brown', 'black', 'white', 'grey', 'gray', 'silver', 'gold', 'big',
-    'large', 'small', 'little', 'tall', 'front', 'top', 'bottom', 'one', 'four',
+    'blue', 'purple', 'pink', 'brown', 'black', 'white', 'grey', 'gray', 'silver', 'big', 'large',
+    'small', 'little', 'tall',
 }  # fmt: skip
 
 

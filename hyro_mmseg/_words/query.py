@@ -19,6 +19,7 @@ class PromptEmbeddings(NamedTuple):
         text, own_text: Its embedding after the text neck, and before.
         familiarity: From 0 to 1, how near it is to a word that the model was trained on.
         hosts: Where it may lie, if the prompts came from the tree of concepts. See ``find_hosts``.
+        wholes: For such prompts, whether it names a whole or a part of one. See ``find_wholes``.
     """
 
     names: Sequence[str]
@@ -26,12 +27,13 @@ class PromptEmbeddings(NamedTuple):
     own_text: Tensor
     familiarity: Tensor
     hosts: Tensor | None = None
+    wholes: Tensor | None = None
 
     def subset(self, prompts: list[int]) -> 'PromptEmbeddings':
         names = [self.names[prompt] for prompt in prompts]
-        hosts = None if self.hosts is None else self.hosts[prompts]
+        of_tree = (None if rows is None else rows[prompts] for rows in (self.hosts, self.wholes))
         rows = self.text[prompts], self.own_text[prompts], self.familiarity[prompts]
-        return PromptEmbeddings(names, *rows, hosts)
+        return PromptEmbeddings(names, *rows, *of_tree)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,8 +42,9 @@ class Query:
 
     vocabulary: Vocabulary
     embeddings: PromptEmbeddings
+    templates: Templates = None
 
 
 def embed(model: Any, vocabulary: Vocabulary, templates: Templates = None) -> Query:
     """Embed the prompts of resolved classes, in those templates or else in the model's own."""
-    return Query(vocabulary, model.embed_classes(vocabulary, templates))
+    return Query(vocabulary, model.embed_classes(vocabulary, templates), templates)

@@ -94,10 +94,7 @@ def _language_of(words: Sequence[str]) -> str | None:
         for language in _translations()
     }
     language = max(counts, key=counts.__getitem__)
-    english = sum(map(_is_english, words))
-    if 1 < english <= counts[language]:  # "chat" and "lit" are English too, but name no concept.
-        english = sum(bool(concept_tree().find(word)) for word in words)
-    return language if counts[language] > english else None
+    return language if counts[language] > sum(map(_is_english, words)) else None
 
 
 def _translate(word: str, language: str) -> str | None:

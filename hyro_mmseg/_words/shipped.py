@@ -25,7 +25,7 @@ def embed_words(backbone: Any, words: Sequence[str], templates: Sequence[str]) -
     """Embed each word as the mean over the templates. Only those that we lack are encoded."""
     if not is_shipped_for(backbone, templates):
         return encode_words(backbone, words, templates)
-    known = dict(_read(EMBEDDINGS)[1])
+    known, words = dict(_read(EMBEDDINGS)[1]), [word.lower() for word in words]  # as SigLIP does
     if new := [word for word in words if word not in known]:
         known.update(zip(new, encode_words(backbone, new, templates).cpu(), strict=True))
     return torch.stack([known[word] for word in words]).to(next(backbone.parameters()).device)

@@ -137,13 +137,14 @@ class Predictor:
             warnings.warn(far, stacklevel=2)
         if objects and not things_of(vocabulary, objects):
             warnings.warn("No class is countable. Name some, as in objects=['cup'].", stacklevel=2)
-        query = self._embed(vocabulary, templates)
+        query = self._for_predict(vocabulary, templates)
         options: dict[str, Any] = {
             'scores': scores,
+            'templates': templates,
             'threshold': threshold,
             'refine': refine,
             'tile': tile,
-            'objects': objects,
+            **({'objects': objects} if objects else {}),
         }
         if isinstance(image, list | tuple):
             return [self.predict(one, query, **options) for one in image]
@@ -287,10 +288,10 @@ class Predictor:
         The next photo is decoded meanwhile, and ``batch_size`` untiled ones are encoded at once:
         by default 1 on a CPU and 8 elsewhere.
         """
-        query = self._embed(vocabulary, options.pop('templates', None))
+        query = self._for_predict(vocabulary, options.get('templates'))
         protocol = self.protocol(tile=options.get('tile'))
         if objects := options.pop('objects', False):  # Bad names or no SAM are no photo's fault.
-            things_of(query.vocabulary, objects)
+            things_of(query.vocabulary if isinstance(query, Query) else query, objects)
             _ = self.sam
         usual = 1 if self.device.type == 'cpu' else _GPU_BATCH
         batch_size = 1 if protocol.mode in ('slide', 'windows') else batch_size or usual
@@ -310,6 +311,11 @@ class Predictor:
 
     def _with_objects(self, result: Prediction, objects: Objects, protocol: Protocol) -> Prediction:
         return self.find_objects(result, objects, protocol.tile_side) if objects else result
+
+    def _for_predict(self, classes: Vocabulary | Query, templates: Templates) -> Vocabulary | Query:
+        """Embed classes once for many photos, unless a subclass's ``predict`` expects them bare."""
+        is_overridden = type(self).predict is not Predictor.predict
+        return classes if is_overridden else self._embed(classes, templates)
 
     @torch.inference_mode()
     def _embed(self, classes: Vocabulary | Query, templates: Templates) -> Query:

@@ -10,6 +10,7 @@ from hyro_mmseg._words.concepts import concept_tree
 from hyro_mmseg._words.parts import parts_within, prompt_within
 from hyro_mmseg._words.shipped import encode_words
 from hyro_mmseg.models.segmentors.settings import checked_templates
+from hyro_mmseg.vocabulary import BACKGROUND
 
 
 @torch.inference_mode()
@@ -20,7 +21,7 @@ def embed_shipped_words(predictor: Predictor) -> bytes:
     tree, trained = concept_tree(), model.zero_shot.prompts
     wholes = filter(None, dict.fromkeys(map(tree.find, trained)))
     parts = (prompt_within(part, whole) for whole in wholes for part in parts_within(whole))
-    words = list(dict.fromkeys([*trained, *tree.natures, *parts]))
+    words = list(dict.fromkeys(map(str.lower, [*trained, *tree.natures, *parts, BACKGROUND])))
     templates = list(checked_templates(model.template))
     made_by = {'encoder': model.backbone.text_digest(), 'templates': templates, 'words': words}
     # In float32, so that a prompt gives the same result whether it is shipped or encoded.

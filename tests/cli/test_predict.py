@@ -11,6 +11,7 @@ from PIL import Image
 
 import hyro_command
 from hyro_mmseg import Predictor, Vocabulary
+from hyro_mmseg._inference.pipeline import label_features
 from hyro_mmseg.checkpoints import ModelFile
 from hyro_mmseg.cli import main
 from tests.helpers import noise_photo, read_ids
@@ -178,7 +179,8 @@ def test_a_full_disk_stops_the_run_and_the_next_one_skips_what_is_done(photos, c
 def test_a_photo_too_large_for_the_memory_is_named_and_skipped(photos, tmp_path, capsys):
     photos('x/a.jpg', 'x/b.jpg')
     full = RuntimeError("DefaultCPUAllocator: can't allocate memory")
-    with mock.patch('hyro_mmseg.apis.predictor.to_pixels', side_effect=[full, noise_photo()]):
+    first_fails = {'wraps': label_features, 'side_effect': [full, mock.DEFAULT]}
+    with mock.patch('hyro_mmseg.apis.predictor.label_features', **first_fails):
         assert predict('x') == 1
     assert 'a.jpg is too large for the memory' in capsys.readouterr().err
     assert list(heights(tmp_path / 'out')) == ['b']

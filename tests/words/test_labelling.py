@@ -13,9 +13,11 @@ from hyro_mmseg._inference.closer_look import choose_window, merge_closer
 from hyro_mmseg._inference.maps import ScoreMaps
 from hyro_mmseg._inference.tiles import Tile
 from hyro_mmseg._words.explanation import AbsentClasses
+from hyro_mmseg._words.hosts import PART, WHOLE
 from hyro_mmseg.checkpoints import ModelFile
 from hyro_mmseg.cli import main
 from hyro_mmseg.deploy import export_onnx
+from hyro_mmseg.models.segmentors._likeliest import _shared_among_parts
 from tests.helpers import read_ids
 
 WORDS = ['vehicle', 'animal', 'food', 'shoes']
@@ -67,6 +69,21 @@ def test_the_head_decodes_a_few_prompts_and_one_of_every_class(predictor, photo)
     assert len({vocabulary.class_of_prompt[prompt] for prompt in decoded}) == len(vocabulary)
 
 
+def test_the_likeliest_part_gets_the_logit_of_its_whole(predictor):
+    vocabulary = predictor.vocabulary(['bicycle', 'bicycle wheel', 'road'])
+    (roles,) = predictor.model.embed_classes(vocabulary).wholes.T
+    role_of = dict(zip(vocabulary.prompts, roles.tolist(), strict=True))
+    prompts = ('bicycle', 'bicycle wheel', 'bicycle saddle', 'road')
+    assert [role_of[prompt] for prompt in prompts] == [WHOLE, PART, PART, 0]
+
+    logits, untrained = torch.randn(2, 1, len(roles), 4, 4)
+    shared = _shared_among_parts(logits, untrained, roles)
+    best, places = shared[:, roles == PART].max(1)
+    torch.testing.assert_close(best, logits[:, roles == WHOLE].amax(1))
+    assert torch.equal(places, untrained[:, roles == PART].argmax(1))
+    assert torch.equal(shared[:, roles == 0], logits[:, roles == 0])
+
+
 def test_every_route_takes_the_closer_look(predictor, photo, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(closer_look, '_SMALL', 0)
     without = predictor(photo, WORDS).labels
@@ -89,9 +106,10 @@ def test_every_route_takes_the_closer_look(predictor, photo, tmp_path, monkeypat
 def test_onnx_holds_the_kinds_and_hosts(predictor, photo, tmp_path):
     from onnxruntime import InferenceSession
 
-    session = InferenceSession(export_onnx(predictor, tmp_path / 'a.onnx', WORDS))
+    words = [*WORDS, "dog's head"]
+    session = InferenceSession(export_onnx(predictor, tmp_path / 'a.onnx', words))
     labels, _ = session.run(None, {'image': read_ids(photo)})
-    assert (labels == predictor(photo, WORDS, refine=False).labels).mean() >= 0.99
+    assert (labels == predictor(photo, words, refine=False).labels).mean() >= 0.99
 
 
 def test_the_explanation_has_each_reading_and_prompt(predictor):

@@ -56,10 +56,10 @@ def test_a_listed_whole_keeps_its_other_parts(predictor):
 def test_the_parts_of_a_named_whole_are_set_against_each_other(predictor):
     head, ear, background = asked(predictor, ["dog's head", "dog's ear"])
     assert {'dog head', 'dog nose'} < head and ear == {'dog ear'} and not head & ear
-    assert {'dog paw', 'dog fur'} < background and not {'dog', *head, *ear} & background
+    assert {'dog paw', 'dog fur'} < background and not {*head, *ear} & background
     assert not {'dog head', 'dog face'} & asked(predictor, ["dog's nose"])[1]
     head, dog, background = asked(predictor, ["dog's head", 'dog'])
-    assert 'dog paw' in dog - background and 'dog' not in dog and not head & dog
+    assert {'dog', 'dog paw'} < dog - background and not head & dog
     assert 'trousers' in asked(predictor, ["man's shoes"])[1]
 
 
@@ -78,6 +78,8 @@ def test_an_untrained_word_is_set_against_its_siblings(predictor):
         ('the wheels of a car', Sense('wheel', 'name', 'car')),
         ('cat ear', Sense('ear', 'name', 'cat')),
         ('door of a bus', Sense('car door', 'name', 'bus')),
+        ('bus window', Sense('car window', 'name', 'bus')),
+        ('car mirror', Sense('side mirror', 'name', 'car')),
         ('plane wing', Sense('airplane wing', 'name', 'airplane')),
         ('car light', Sense('light', 'related')),
         ('agua', Sense('water', 'translation')),
@@ -98,7 +100,8 @@ def test_a_word_finds_its_place_by_name(word, sense):
 
 def test_the_other_words_say_which_language_a_word_is_in():
     assert find_senses(None, ['Boot', 'Hund', 'Katze'])[0] == Sense('boat', 'translation')
-    assert find_senses(None, ['pain', 'lit'])[1] == Sense('bed', 'translation')
+    assert find_senses(None, ['chat', 'lit'])[1] == Sense('bed', 'translation')
+    assert find_senses(None, ['boot', 'hand', 'arm'])[0] == Sense('boots', 'name')
     assert find_senses(None, ['Boot', 'dog', 'gato'])[0] == Sense('boots', 'name')
 
 

@@ -104,7 +104,8 @@ class DistilledBackbone(FrozenBackbone):
         if '_text' not in vars(self) and not is_on_disk(self._text_model):
             print(
                 f'The prompt {prompts[0]!r} needs the text encoder of {self._text_model}, which is '
-                'downloaded once. Everyday words do not need it.',
+                'downloaded once: 1.5 GB for hyro-mini. Everyday words need it only with a tuned '
+                'model, --literal or --templates.',
                 file=sys.stderr,
             )
         self._text.encoder.to(self.text_hash.device)

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from hyro_mmseg._inference.encoding import Features
 from hyro_mmseg._inference.protocol import Protocol
 from hyro_mmseg._words.expansion import ExpandedVocabulary
-from hyro_mmseg._words.hosts import find_hosts, wholes_of_prompts
+from hyro_mmseg._words.hosts import find_hosts, find_wholes
 from hyro_mmseg._words.query import PromptEmbeddings, embed
 from hyro_mmseg._words.resolving import with_model_prompts
 from hyro_mmseg._words.shipped import embed_words
@@ -249,14 +249,12 @@ class OpenVocabSegmentor(BaseSegmentor):
             return PromptEmbeddings(names, text, text, text.new_ones(len(text)))
         prompts = vocabulary.prompts
         familiarity = self.zero_shot.familiarity(prompts, self.embed_prompts(prompts))
-        hosts = None
+        hosts = wholes = None
         if isinstance(vocabulary, ExpandedVocabulary):
-            # Training has made all of a dog alike, so it cannot tell "dog head" from "dog leg".
-            wholes = wholes_of_prompts(vocabulary)
-            familiarity = familiarity * familiarity.new_tensor([p not in wholes for p in prompts])
             hosts = find_hosts(vocabulary, self.zero_shot.prompts, familiarity)
+            wholes = find_wholes(vocabulary).to(hosts.device)
         own_text = self.embed_prompts(prompts, template)
-        return PromptEmbeddings(names, text, own_text, familiarity, hosts)
+        return PromptEmbeddings(names, text, own_text, familiarity, hosts, wholes)
 
     def decode(self, features: Features, question: PromptEmbeddings) -> Tensor:
         """Run the head, the blend and any tuning, giving logits ``(V, prompts, h, w)``."""
@@ -278,8 +276,14 @@ class OpenVocabSegmentor(BaseSegmentor):
 
     def encode_decode(self, inputs: Tensor, vocabulary: Vocabulary | None = None) -> Tensor:
         """Logits ``(B, prompts, h, w)`` on the head's grid, each image seen as one view."""
-        vocabulary = with_model_prompts(self, vocabulary or self.vocabulary)
-        return self.decode(self.encode(inputs), self.embed_classes(vocabulary))
+        given = vocabulary or self.vocabulary
+        asked = with_model_prompts(self, given)
+        logits = self.decode(self.encode(inputs), self.embed_classes(asked))
+        if asked == given:
+            return logits
+        # Changed prompts come last, and callers expect each class's channels where they were.
+        places = [given.class_of_prompt.index(index) for index in asked.class_of_prompt]
+        return logits[:, torch.tensor(places).argsort(stable=True)]
 
     def loss(self, inputs: Tensor, data_samples: Sequence[SegDataSample]) -> dict[str, Tensor]:
         if self.zero_shot is not None:

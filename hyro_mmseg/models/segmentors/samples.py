@@ -38,7 +38,7 @@ def label_sample(model: Any, image: Tensor, sample: SegDataSample, query: Query)
     unscaled = image if photo is None else to_tensor(photo.pixels)
     tiles = protocol.tiles(unscaled.shape[1:])
     if len(tiles) == 1:
-        features = iter([model.encode(protocol.views(image))])
+        features = iter([model.encode(protocol.views(image, unscaled.shape[1:]))])
     elif photo is None:
         features = (model.encode(protocol.views(tile.of(image))) for tile in tiles)
     else:
