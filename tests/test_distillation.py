@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
@@ -12,6 +13,7 @@ from safetensors.torch import load_file
 
 from hyro_mmseg import InputError, Predictor, tune
 from hyro_mmseg.checkpoints import ModelFile
+from hyro_mmseg.checkpoints.export import export
 from hyro_mmseg.cli import main
 from hyro_mmseg.cli.config_options import read_config
 from hyro_mmseg.datasets.configs import leaf_datasets
@@ -107,11 +109,18 @@ def test_a_tuned_teacher_passes_on_its_classes_and_tuning(tiny_default, photos, 
     for seed in range(2):
         Image.fromarray(np.uint8(noise_photo(seed=seed)[..., 0] > 127)).save(masks / f'{seed}.png')
     teacher = tmp_path / 'tuned.safetensors'
-    tune(photos, masks, teacher, classes=['dark', 'red'], model=tiny_default)
+    tiles = {'model.test_cfg.mode': 'slide', 'model.test_cfg.crop_size': 48}
+    tune(photos, masks, teacher, classes=['dark', 'red'], model=tiny_default, cfg_options=tiles)
+    replace(ModelFile.read(teacher), bands=[3, 2, 1]).write(teacher, load_file(teacher))
     student = distil(tmp_path, teacher, photos, 2)
+    assert (Predictor(student).bands, Predictor(student).protocol().tile_side) == ((3, 2, 1), 48)
     assert Predictor(student)(noise_photo()).names == ['dark', 'red']
     bias = load_file(teacher)['tuned.0.bias']
     assert bias.any() and torch.equal(load_file(student)['tuned.0.bias'], bias)
+
+    tune(photos, masks, teacher, classes=['red', 'dark'], model=tiny_default, steps=2)
+    with pytest.raises(InputError, match='no longer the teacher'):
+        export(read_config(str(tmp_path / 'distil.py')), tmp_path / 'work/iter_2.pth', student)
 
 
 def test_it_can_start_from_another_student(student, tiny_default):

@@ -1,5 +1,6 @@
 """From a training checkpoint to a model file."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from mmengine.config import Config
@@ -41,7 +42,7 @@ def export(config: Config, checkpoint: str | Path, destination: str | Path) -> M
     else:
         tensors = {key: value for key, value in tensors.items() if key not in base}
         backbone.update(portable_sources(sources, destination, str(digest)))
-    file = ModelFile(settings, described.test_pipeline, digest, trained_on=described.trained_on)
+    file = replace(described, model=settings, base_digest=digest, published=None)
     file.write(destination, tensors)
     return file
 

@@ -16,6 +16,8 @@ def start_from(config: Config, path: Path) -> list[str]:
     ``NewPartsHook`` with the returned names, so that those keep their initial weights.
     """
     file, recipe = ModelFile.read(path), config.model
+    if 'backbone' not in recipe or 'teacher' in recipe:
+        raise InputError(f'To distil from a start, use --cfg-options model.start={path}.')
     if file.model.get('tuned'):
         raise InputError(
             f'{path} comes from `hyro tune`, and training would outdate what it learned there. '

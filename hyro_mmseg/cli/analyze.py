@@ -15,7 +15,7 @@ from hyro_mmseg.apis.analysis import Analysis
 from hyro_mmseg.apis.analysis._depth import radius_against_depth
 from hyro_mmseg.apis.loading import usable_device
 from hyro_mmseg.checkpoints import ModelFile, find_model
-from hyro_mmseg.cli import config_options
+from hyro_mmseg.cli import config_options, data_options
 from hyro_mmseg.cli.predict import class_words, find_photos
 from hyro_mmseg.engine.loading import load_model
 from hyro_mmseg.errors import InputError
@@ -70,6 +70,8 @@ def run(args: argparse.Namespace) -> None:
         if getattr(args, 'depth', False):  # A caller's own arguments may lack it.
             figure, summary['depth_correlation'] = radius_against_depth(analysis.model)
             _save({'depth': figure}, out)
+            if len(set(summary['depth_correlation'].values())) == 1:
+                print('This model does not change the text embeddings, so both plots are alike.')
             for step, correlation in summary['depth_correlation'].items():
                 print(f'Rank correlation of radius with depth, {step}: {correlation:.2f}')
         atomic.write_text(out / 'summary.json', json.dumps(summary, indent=2) + '\n')
@@ -95,6 +97,7 @@ def _open(args: argparse.Namespace, vocabulary: Vocabulary | None) -> Analysis:
             f'{args.model} is not an OpenVocabSegmentor, so it has no prompts to compare with. '
             'GeometryHook logs the geometry of any model.'
         )
+    data_options.require_sections(config, args.model, 'test_dataloader')
     model = load_model(config, weights).to(device)
     return Analysis(model, config.test_dataloader.dataset.pipeline, vocabulary)
 

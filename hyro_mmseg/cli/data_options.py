@@ -103,4 +103,6 @@ def require_files(dataset: Mapping) -> None:
 
 def require_sections(config: Config, source: str, *names: str) -> None:
     if missing := [name for name in names if not isinstance(config.get(name), Mapping)]:
-        raise InputError(f'{source} has no {missing[0]}, which this command needs. Add one.')
+        is_student = config.get('model', {}).get('type') == 'Distiller'
+        remedy = 'Run `hyro export` first, and give that file.' if is_student else 'Add one.'
+        raise InputError(f'{source} has no {missing[0]}, which this command needs. {remedy}')

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from mmengine.config import Config
 
+from hyro_mmseg._rasters.detection import is_tiff
 from hyro_mmseg._words.resolving import with_model_prompts
 from hyro_mmseg.apis import SavePredictionsHook
 from hyro_mmseg.checkpoints import ModelFile, find_model, zoo
@@ -80,7 +81,7 @@ def run(args: argparse.Namespace) -> None:
     if not args.model:
         raise InputError('Name a model or a config to score, or give --predictions.')
     if args.images and not (args.checkpoint or args.untrained or getattr(args, 'bands', None)):
-        args.bands = ModelFile.read(find_model(args.model)).bands
+        args.bands = _tuned_bands(args)
     if getattr(args, 'objects', False):
         score_objects(args)
         return
@@ -132,6 +133,14 @@ def run(args: argparse.Namespace) -> None:
         runner.test()
 
 
+def _tuned_bands(args: argparse.Namespace) -> list[int] | None:
+    """Give the bands that a model file was tuned on, if the user's photos are all TIFFs."""
+    if not (bands := ModelFile.read(find_model(args.model)).bands):
+        return None
+    pairs = open_source(**data_options.own_data(args) or {}).pairs
+    return bands if all(is_tiff(pair.image) for pair in pairs) else None
+
+
 def _score_video(args: argparse.Namespace) -> None:
     """Frames depend on those before them, so they go through ``Predictor``, not a runner."""
     if not (own := data_options.own_data(args)):
@@ -155,6 +164,8 @@ def _score_video(args: argparse.Namespace) -> None:
 
 def _use_augmentation(config: Config, source: str) -> None:
     """Mirror the views of a protocol that fixes their scale; otherwise use MMSeg's TTA."""
+    if (config.model.get('test_cfg') or {}).get('mode') == 'windows':
+        raise InputError(f'{source} slides windows over each photo, and so takes no --tta.')
     sliding = (config.model.get('test_cfg') or {}).get('mode') == 'slide'
     if is_open_vocabulary(config.model) and not (sliding and config.get('tta_pipeline')):
         config.merge_from_dict({'model.test_cfg.flip': True})

@@ -10,7 +10,7 @@ from mmengine.device import get_device
 from mmengine.dist import master_only
 
 from hyro_mmseg import atomic
-from hyro_mmseg.checkpoints import find_model, start_from
+from hyro_mmseg.checkpoints import ModelFile, find_model, start_from
 from hyro_mmseg.checkpoints.config_checks import without_variables
 from hyro_mmseg.checkpoints.model_file import plain
 from hyro_mmseg.checkpoints.starting import trust_training_words
@@ -143,12 +143,14 @@ def _use_own_data(config: Config, args: argparse.Namespace) -> None:
 def _use_own_photos(config: Config, args: argparse.Namespace) -> None:
     if args.masks or args.classes or args.val_images:
         raise InputError('Distillation takes --images alone. It reads no labels.')
+    teacher = ModelFile.read(find_model(config.model.get('teacher', 'hyro-siglip2')))
     pipeline = next(leaf_datasets(config.train_dataloader.dataset))['pipeline']
     config.train_dataloader.dataset = {
         'type': 'UnlabelledPhotos',
         'folder': str(Path(args.images).expanduser().absolute()),
         'pipeline': pipeline,
         'versions': _VERSIONS_OF_OWN_PHOTOS,
+        'bands': getattr(args, 'bands', None) or teacher.bands or [],
     }
 
 

@@ -1,11 +1,13 @@
 """A folder of photos without labels, for distillation."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from mmengine.dataset import BaseDataset
 from mmseg.registry import DATASETS
 
+from hyro_mmseg._rasters.detection import is_tiff
 from hyro_mmseg.datasets.source import IMAGE_SUFFIXES, list_inputs
 from hyro_mmseg.datasets.transforms import FixedAugmentations
 from hyro_mmseg.errors import InputError
@@ -18,6 +20,7 @@ class UnlabelledPhotos(BaseDataset):
     Args:
         versions: The pipeline makes only this many random versions of each photo, so that a
             feature cache hits.
+        bands: Those to show of the photos that are TIFFs.
         **kwargs: ``pipeline``, ``indices`` and the rest of ``BaseDataset``.
     """
 
@@ -26,8 +29,10 @@ class UnlabelledPhotos(BaseDataset):
         folder: str | Path,
         data_root: str | Path = 'data',
         versions: int | None = None,
+        bands: Sequence[int] = (),
         **kwargs: Any,
     ) -> None:
+        self._bands = tuple(bands)
         if versions is not None:
             kwargs['pipeline'] = [FixedAugmentations(versions, kwargs.get('pipeline', ()))]
         if not (root := Path(data_root).expanduser() / Path(folder).expanduser()).is_dir():
@@ -40,4 +45,10 @@ class UnlabelledPhotos(BaseDataset):
 
     def load_data_list(self) -> list[dict]:
         # Without the key, the runner would look for this data set's classes.
-        return [{'img_path': str(path), 'vocabulary': None} for path in self._paths]
+        return [
+            {'img_path': str(path), 'vocabulary': None, 'bands': self._bands_of(path)}
+            for path in self._paths
+        ]
+
+    def _bands_of(self, path: Path) -> tuple[int, ...]:
+        return self._bands if self._bands and is_tiff(path) else ()

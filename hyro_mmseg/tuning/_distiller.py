@@ -37,6 +37,8 @@ class Distiller(OpenVocabSegmentor):
         feature_cache_gb, feature_cache_dir: How much of the encoders' output is kept, and where.
     """
 
+    _teacher: str | None = None  # Its name, once its weights have been taken over.
+
     def __init__(
         self,
         teacher: str = 'hyro-siglip2',
@@ -54,6 +56,7 @@ class Distiller(OpenVocabSegmentor):
 
         state = {k: v for k, v in taught.state_dict().items() if not k.startswith('backbone.')}
         self.load_state_dict({**state, **self.backbone.state_dict(prefix='backbone.')})
+        self._teacher = str(teacher)
         self.backbone.text_hash.copy_(torch.tensor([*bytes.fromhex(taught.backbone.text_digest())]))
         self.requires_grad_(False).backbone.projection.requires_grad_(True)
         if start:
@@ -67,6 +70,17 @@ class Distiller(OpenVocabSegmentor):
 
     def init_weights(self) -> None:
         """Nothing to do: the necks and the head keep the teacher's weights."""
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        """Refuse another teacher's checkpoint, whose weights would not fit this one's classes."""
+        for key, own in self.state_dict(prefix=prefix).items() if self._teacher else ():
+            saved = state_dict.get(key, own)
+            if not key.startswith(f'{prefix}backbone.') and not torch.equal(saved.cpu(), own.cpu()):
+                raise InputError(
+                    f'{self._teacher} is no longer the teacher that this checkpoint learned from. '
+                    'Name that one, as in --cfg-options model.teacher=FILE.'
+                )
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
     def loss(self, inputs: Tensor, data_samples: Any) -> dict[str, Tensor]:
         self._encoders[0].to(inputs.device)
@@ -123,7 +137,9 @@ def _student_file(name: str, teacher: ModelFile, encoders: Any, changes: Mapping
         **changes,
     }
     size = backbone['image_size']
-    test_cfg = {**teacher.model.get('test_cfg', {}), 'mode': 'whole', 'view_size': size}
+    test_cfg = {**teacher.model.get('test_cfg', {}), 'view_size': size}
+    if test_cfg.get('mode') != 'slide':  # What was tuned on tiles needs them too.
+        test_cfg['mode'] = 'whole'
     model = {**teacher.model, 'backbone': backbone, 'test_cfg': test_cfg, 'train_cfg': {}}
     return replace(teacher, model={**model, 'frozen': []}, test_pipeline=_test_pipeline(size))
 
