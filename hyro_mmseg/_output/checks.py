@@ -10,7 +10,9 @@ from hyro_mmseg._output.parts import Parts
 from hyro_mmseg._output.record import Result, State
 from hyro_mmseg._output.sources import frame_stem
 from hyro_mmseg._output.store import FOREIGN, INPUT, refusal
+from hyro_mmseg._rasters.detection import is_tiff
 from hyro_mmseg.errors import InputError, first_few
+from hyro_mmseg.formats._maps import MapWriter
 
 
 def check_shared_files(parts: Parts, overwrite: bool) -> None:
@@ -41,11 +43,17 @@ def check_none_dropped(parts: Parts, stems: Collection[str], overwrite: bool) ->
         raise dropping_error(parts, left)
 
 
-def check_new_formats(parts: Parts, stems: Collection[str], overwrite: bool) -> None:
+def check_new_formats(parts: Parts, stems: Collection[str]) -> None:
     """Check the files that this run's formats add for the earlier results, apart from ``stems``."""
-    for result in held(parts):
-        if result.classes == parts.classes and (result.video or result.stem) not in stems:
-            _check(parts, parts.paths(result), [], '', overwrite)
+    for result in held(parts) if parts.asked else ():
+        if result.classes != parts.classes or (result.video or result.stem) in stems:
+            continue
+        for name in set(parts.asked).difference(parts.record.parts(result.stem)):
+            writer, photo = parts.writers[name], parts.photo(result)
+            if photo and (not isinstance(writer, MapWriter) or is_tiff(photo)):
+                for path in writer.photo_paths(result.stem, photo):
+                    if parts.record.state(path) is State.FOREIGN:
+                        raise InputError(f'{path} {FOREIGN}. Move it, or use another folder.')
 
 
 def dropping_error(parts: Parts, results: list[Result]) -> InputError:

@@ -62,9 +62,8 @@ def update_exports(parts: Parts, overwrite: bool) -> None:
         stale = parts.stale(result, restoring=parts.asked)
         if not (parts.folder / f'{result.stem}{OVERLAY_SUFFIX}').exists():
             stale = [name for name in stale if name != OVERLAY]
-        new = set(parts.asked) - set(parts.record.parts(result.stem)) if overwrite else ()
         try:
-            if set(parts.refresh(result, stale, overwrite=new)) - {OVERLAY}:
+            if set(parts.refresh(result, stale)) - {OVERLAY}:
                 lacking.append(labels_path(parts.folder, result.stem))
         except InputError as error:
             if getattr(error.__cause__, 'errno', None) and not isinstance(error, BadResultError):

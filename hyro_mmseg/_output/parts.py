@@ -80,13 +80,9 @@ class Parts:
         return paths
 
     def save(self, prediction: Prediction, result: Result, overwrite: bool) -> None:
-        """Write all the parts of a new result.
-
-        ``overwrite`` spares the edits to a format that this run does not name, if they still fit.
-        """
+        """Write all the parts of a new result."""
         confidences = {str(index): mean for index, mean in prediction.class_confidences.items()}
-        before = self.record.result(result.stem)
-        fits = before and (before.digest, before.classes) == (result.digest, self.classes)
+        spared = self.spared(result)
         with self.store.changing(overwrite) as change:
             labels = change.part(result.stem, LABELS)
             write_result(prediction, self.folder, result.stem, result.path_hash, labels)
@@ -96,9 +92,20 @@ class Parts:
             for name in sorted(earlier - {*(part.name for part in change.parts), *self.deferred}):
                 change.part(result.stem, name)  # Its files show the earlier labels, and so they go.
             for part in change.parts:
-                if fits and part.name in WRITERS and part.name not in self.asked:
-                    part.overwrite = False
+                part.spared = spared
             change.results.append(replace(result, classes=self.classes, confidences=confidences))
+
+    def spared(self, result: Result) -> list[Path]:
+        """List the files of formats that this run does not name, if edits to them still fit."""
+        before = self.record.result(result.stem)
+        if not before or (before.digest, before.classes) != (result.digest, self.classes):
+            return []
+        unnamed = WRITERS.keys() - self.asked
+        files = [
+            self.folder / f.name for f in self.record.files_of(result.stem) if f.part in unnamed
+        ]
+        maps = (self._maps[name] for name in unnamed & self._maps.keys())
+        return files + [path for writer in maps for path in writer.photo_paths(result.stem, None)]
 
     def is_corrected(self, stem: str) -> bool:
         return State.EDITED in map(self.record.state, result_paths(self.folder, stem))
@@ -181,9 +188,12 @@ class Parts:
         if not result.name:
             return False
         if result.path:
+            if not result.wanted or result.video:
+                return False
             is_renamed = Path(result.name).with_suffix('').as_posix() != result.wanted
             names_photos = any(writer.names_photos for writer in self.writers.values())
-            return bool(result.wanted) and not result.video and is_renamed and names_photos
+            is_wanted = is_renamed and names_photos
+            return is_wanted and self.record.state(self.folder / result.name) is not State.FOREIGN
         return any(writer.names_photos or not result.video for writer in self.writers.values())
 
     def _needs_photo(self, name: str) -> bool:

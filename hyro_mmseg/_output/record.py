@@ -236,10 +236,18 @@ class Record:
 
 
 def recorded_files(folder: Path) -> set[Path] | None:
-    """The files that hyro wrote in a folder, or ``None`` if it has no record that can be read."""
+    """List the files that hyro wrote in a folder, or give ``None`` if its record cannot be read.
+
+    A saved photo that has changed is left out, since another photo has taken its place.
+    """
     address = (folder / _HOME / _FILE).absolute().as_uri()
     with suppress(sqlite3.Error), closing(sqlite3.connect(f'{address}?mode=ro', uri=True)) as db:
-        return {folder / os.fsdecode(name) for (name,) in db.execute('SELECT path FROM files')}
+        rows = (map(os.fsdecode, row) for row in db.execute('SELECT path, part, digest FROM files'))
+        return {
+            folder / name
+            for name, part, digest in rows
+            if part != 'photo' or file_digest(folder / name) == digest
+        }
     return None
 
 

@@ -74,7 +74,7 @@ class Run:
             changes = changes or not (earlier and self._has_same_labels(earlier, result))
         released.recognise_neighbours(self.record, sources)
         checks.check_none_dropped(self.parts, planned, self.overwrite)
-        checks.check_new_formats(self.parts, planned, self.overwrite)
+        checks.check_new_formats(self.parts, planned)
         if changes:
             checks.check_listings_may_change(self.parts, self.overwrite)
         self._listings_checked = True
@@ -236,7 +236,7 @@ class Run:
         if self.store.kept:
             warnings.warn(
                 f'Kept your edits to {first_few(self.store.kept)}. This run did not update them; '
-                '--overwrite would, and so would a run after you move them away.',
+                '--overwrite would, for the inputs and formats that a run names.',
                 stacklevel=4,
             )
         if self._taken_on_trust:

@@ -92,7 +92,9 @@ class Stems:
         """The stem that an input wants, or else the first free one like ``STEM-2``."""
         wanted = source.wanted
         for number in count(self._last_number.get(wanted, 1)):
-            if self._is_free(stem := wanted if number == 1 else f'{wanted}-{number}'):
+            stem = wanted if number == 1 else f'{wanted}-{number}'
+            copy = self._record.folder / f'{stem}{source.name.suffix}'  # which exports may need
+            if self._is_free(stem) and (number == 1 or not os.path.lexists(copy)):
                 break
         self._last_number[wanted] = number
         return stem

@@ -8,7 +8,7 @@ import errno
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -32,6 +32,7 @@ class Part:
         made_from: A hash of what it shows, by which a later run knows that it is up to date.
         data: What the format's listing needs.
         overwrite: Also replace its files that were edited, or that hyro did not write.
+        spared: The files to which that does not apply.
     """
 
     folder: Path
@@ -40,6 +41,7 @@ class Part:
     made_from: str = ''
     data: Any = None
     overwrite: bool = False
+    spared: Collection[Path] = ()
     drafts: dict[Path, Path] = field(default_factory=dict)
 
     @contextmanager
@@ -137,9 +139,10 @@ class Store:
                 new = file_digest(draft) if draft else ''
                 if draft and self.is_input(path) and new != old:
                     raise refusal(path, INPUT)
-                if state is State.FOREIGN and not part.overwrite:
+                overwrite = part.overwrite and path not in part.spared
+                if state is State.FOREIGN and not overwrite:
                     raise refusal(path, FOREIGN)
-                if state is State.EDITED and not part.overwrite and new != old:
+                if state is State.EDITED and not overwrite and new != old:
                     self.kept[path] = None
                 elif draft or not self.is_input(path):
                     if draft:

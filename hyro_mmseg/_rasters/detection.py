@@ -85,5 +85,8 @@ def _looks_black(stream: IO[bytes]) -> bool:
     check_image_size(*picture.size, stream)
     levels = np.asarray(picture)
     if levels.ndim == 3:
-        return bool(np.mean(levels[..., :3] >= 16) < _HIGHLIGHTS)
+        bright = np.mean(levels[..., :3] >= 16)
+        # Beside the moon, the rest of a night sky is black, and holds no picture.
+        is_scene = picture.format == 'TIFF' and np.mean(levels[..., :3] >= 2) > 0.5
+        return bool(not bright or (is_scene and bright < _HIGHLIGHTS))
     return bool(np.mean(levels < 0) > 0.02)

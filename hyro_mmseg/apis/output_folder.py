@@ -126,8 +126,11 @@ class OutputFolder:
         with self._locked():
             result = run.reserve(self._photo(source, name))
             earlier = {file.part for file in run.record.files_of(result.stem)} - {CUSTOM}
+            spared = run.parts.spared(result)
         with run.store.changing(run.overwrite) as change:
-            yield result.stem, change.part(result.stem, CUSTOM, result.request)
+            files = change.part(result.stem, CUSTOM, result.request)
+            files.spared = spared
+            yield result.stem, files
             for part in earlier:
                 change.part(result.stem, part)
             change.results.append(result)

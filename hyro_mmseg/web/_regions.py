@@ -137,16 +137,18 @@ def paint(
 ) -> Canvas:
     """Paint regions in order. Any class that shows and that ``vocabulary`` lacks is added to it."""
     regions = (Region.from_mask(np.zeros((1, 1), bool), BACKGROUND, is_object=False), *layers)
-    ids = np.zeros(shape, np.int32)
+    ids, windows = np.zeros(shape, np.int32), [region.window for region in regions]
     for index, region in enumerate(layers, 1):
         crop = region.crop
         covered = np.bincount(ids[region.window][crop])
         beside = ids[region.joins[::-1]] if region.joins else 0
         is_joined = regions[beside].is_object and regions[beside].name == region.name
         ids[region.window][crop] = owner = beside if is_joined else index
+        if is_joined:
+            windows[owner] = slice(None), slice(None)
         for under in np.flatnonzero(covered):
             if regions[under].is_object and under != owner:
-                window = ids[regions[under].window]
+                window = ids[windows[under]]
                 rest = window == under
                 if covered[under] > _REPLACED_SHARE * (covered[under] + rest.sum()):
                     window[rest] = 0

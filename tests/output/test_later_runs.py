@@ -76,10 +76,11 @@ def test_a_file_in_the_way_of_an_earlier_photo_is_named_before_any_work():
     Path('out/yolo/labels').mkdir(parents=True)
     Path('out/yolo/labels/a.txt').write_text('mine')
     before = files_in()
-    with pytest.raises(InputError, match=r'a\.txt exists, and was not written by hyro'):
-        run('more', ['yolo'])
+    for overwrite in (False, True):
+        with pytest.raises(InputError, match=r'a\.txt exists, and was not written by hyro'):
+            run('more', ['yolo'], overwrite=overwrite)
     assert files_in() == before
-    run('more', ['yolo'], overwrite=True)
+    run(['photos', 'more'], ['yolo'], overwrite=True)
     assert yolo_photos() == listed('out/annotations.json') == ['a.png', 'b.jpg', 'c.png']
 
 
@@ -99,9 +100,14 @@ def test_overwriting_spares_the_formats_that_are_not_named():
 
 def test_a_photo_whose_name_is_taken_is_saved_under_the_name_that_exports_give():
     write_photo('more/b.jpg', 3)
-    run(['photos', 'more'], ['coco'])
-    assert 'b-2.jpg' in listed('out/annotations.json')
-    assert files_in()['b-2.jpg'] == files_in('more')['b.jpg']
+    write_photo('out/b-2.jpg', 4)
+    mine = files_in()['b-2.jpg']
+    run(['photos', 'more'], ['coco'], overwrite=True)
+    assert 'b-3.jpg' in listed('out/annotations.json')
+    assert (files_in()['b-2.jpg'], files_in()['b-3.jpg']) == (mine, files_in('more')['b.jpg'])
+    assert photos_in(Path('out')) == [Path('out/b-2.jpg')]
+    write_photo('out/b-3.jpg', 5)
+    assert len(photos_in(Path('out'))) == 2
 
 
 def test_a_photo_that_is_listed_twice_is_named():

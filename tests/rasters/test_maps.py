@@ -261,7 +261,10 @@ def test_a_rerun_keeps_or_replaces_the_right_files(capsys, recwarn):
     assert run('--format', 'geotiff') == ('Labelled', {'a.labels.tif'})
     assert run('--format', 'geojson') == ('Labelled', maps)
     assert run(*MAPS) == run('--format', 'geotiff') == run() == ('Kept', maps)
-    assert run(*MAPS, '--bands', 3, 2, 1) == ('Labelled', maps)
+    Path('out/a.geojson').write_text('edited')
+    assert run('--format', 'geotiff', '--tile', 40, '--overwrite') == ('Labelled', maps)
+    assert Path('out/a.geojson').read_text() == 'edited'
+    assert run(*MAPS, '--bands', 3, 2, 1, '--overwrite') == ('Labelled', maps)
     everything = {'a.labels.png', *maps}
     assert run('--format', 'csv') == ('Labelled', everything)
     assert run() == run(*MAPS) == ('Kept', everything)

@@ -264,6 +264,13 @@ def test_a_glint_or_an_undeclared_fill_does_not_spoil_the_picture():
             np.testing.assert_allclose(read_image(path)[:, 20:], SCENE[:, 20:], atol=6)
 
 
+def test_a_moon_in_16_bits_is_a_photo():
+    night = np.full((64, 96, 3), 100, np.uint16)
+    night[:5, :5] = 200 * 256
+    path = write_raster('moon.tif', night, {}, photometric='rgb')
+    np.testing.assert_array_equal(read_image(path), night // 256)
+
+
 def test_a_fourth_band_without_coordinates_is_not_transparency_in_silence():
     path = write_raster('a.tif', np.dstack([SCENE, SCENE[..., :1] // 2]), {})
     with pytest.warns(UserWarning, match='If it is near-infrared, add --bands'):
