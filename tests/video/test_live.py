@@ -267,11 +267,11 @@ def test_a_player_gets_only_video_on_stdout(live, tmp_path):
 
 
 def test_a_word_that_no_frame_shows_is_reported_and_explained(live, tiny_default, capsys):
-    # Two classes with the same prompts tie everywhere, so the second never wins.
+    # No pixel is as sure as this threshold asks.
     command = ['live', 'clip.mp4', '--out', 'out.mp4', '--model', str(tiny_default), '--literal']
-    assert main([*command, '--no-refine', '--explain', '--classes', 'cat|dog', 'dog|cat']) == 0
+    assert main([*command, '--threshold', '1', '--explain', '--classes', 'cat|dog', 'sky']) == 0
     printed = capsys.readouterr()
-    assert "warning: Not found in any frame: 'dog'." in printed.err
+    assert "warning: Not found in any frame: 'cat', 'sky'." in printed.err
     assert 'cat, dog' in printed.err and not printed.out  # A player may be reading stdout.
 
 

@@ -126,8 +126,7 @@ def test_the_explanation_has_each_reading_and_prompt(predictor):
 
 
 def test_a_word_that_finds_nothing_is_reported(predictor, photo, tmp_path, capsys):
-    # Two classes with one prompt tie everywhere, so the second never wins.
     command = ['predict', str(photo), '--model', str(predictor.path), '--out', str(tmp_path / 'o')]
-    assert main([*command, '--literal', '--no-refine', '--classes', 'cat|dog', 'dog|cat']) == 0
-    assert 'warning: Not found in any photo: ' in capsys.readouterr().err
+    assert main([*command, '--classes', 'cat', 'dog', '--threshold', '1']) == 0  # None is so sure.
+    assert "warning: Not found in any photo: 'cat', 'dog'" in capsys.readouterr().err
     assert not AbsentClasses(predictor.vocabulary(WORDS)).warning('no photo at all')
