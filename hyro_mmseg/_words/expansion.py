@@ -106,14 +106,12 @@ def _covered(sense: Sense, index: int, placed: Sequence[tuple[Sense, int]]) -> l
         return next((owners[above] for above in tree.lineage(concept) if above in owners), None)
 
     covered = [kind for kind in tree.kinds(sense.concept) if owner(kind) == index]
-    named = dict.fromkeys(s.whole for s, _ in placed if s.whole in covered)
-    if wholes := [whole for whole in named if whole and is_named_in_parts(whole)]:
-        return covered + [
-            one for whole in wholes for one in _rest_of(whole, [s for s, _ in placed])
-        ]
+    senses = [other for other, _ in placed]
+    if wholes := [w for w in _named_wholes(senses) if w in covered and is_named_in_parts(w)]:
+        return covered + [prompt for whole in wholes for prompt in _rest_of(whole, senses)]
     its_parts = set(parts_of(sense.concept))
     lineage = [None, *tree.lineage(sense.concept)]
-    listed_parts = [s for s, _ in placed if s.concept in its_parts and s.whole in lineage]
+    listed_parts = [s for s in senses if s.concept in its_parts and s.whole in lineage]
     if not listed_parts:
         return covered
     elsewhere = {part for other in owners if other != sense.concept for part in parts_of(other)}
@@ -125,11 +123,7 @@ def _everything_else(
     senses: Sequence[Sense], others: Sequence[str], trained: Sequence[str]
 ) -> list[str]:
     """Those of ``others`` that are no kin to any class, and then the classes' siblings."""
-    tree, listed = concept_tree(), {sense.concept for sense in senses}
-    named = dict.fromkeys(sense.whole for sense in senses if sense.whole)
-    rest_of_wholes = []
-    for whole in (whole for whole in named if listed.isdisjoint(tree.lineage(whole))):
-        rest_of_wholes += [whole] * is_named_in_parts(whole) + _rest_of(whole, senses)
+    tree = concept_tree()
     alone = [one for sense in senses if not sense.whole for one in _within_listed(sense, senses)]
     kin = set().union(*map(_kin, [*alone, *(sense for sense in senses if sense.whole)]))
     known = set(map(tree.find, trained))
@@ -145,7 +139,23 @@ def _everything_else(
     words = [
         word for word in (*others, *_spellings(siblings, trained)) if tree.find(word) not in kin
     ]
-    return list(dict.fromkeys([*words, *_spellings(rest_of_wholes, trained)]))
+    return list(dict.fromkeys([*words, *_spellings(_unlisted_wholes(senses), trained)]))
+
+
+def _named_wholes(senses: Sequence[Sense]) -> list[str]:
+    """List the wholes that classes name, as ``dog's head`` names the dog."""
+    return list(dict.fromkeys(sense.whole for sense in senses if sense.whole))
+
+
+def _unlisted_wholes(senses: Sequence[Sense]) -> list[str]:
+    """Give the background the rest of each named whole that no class covers."""
+    listed, prompts = {sense.concept for sense in senses}, []
+    for whole in _named_wholes(senses):
+        if listed.isdisjoint(concept_tree().lineage(whole)):
+            if is_named_in_parts(whole):  # It competes for the pixels that its parts then share.
+                prompts.append(whole)
+            prompts += _rest_of(whole, senses)
+    return prompts
 
 
 def _rest_of(whole: str, senses: Sequence[Sense]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Where each prompt may be found, in terms of the words that the model was trained on."""
+"""Where each prompt may be found: on which trained words, and within which whole."""
 
 from collections.abc import Sequence
 
