@@ -32,15 +32,19 @@ def held(parts: Parts) -> list[Result]:
 
 def listed_with_other_classes(parts: Parts) -> list[Result]:
     """The results that exports list, but could not list under the present classes."""
-    formats = [n for n in parts.writers if len(shared_paths(parts, [n])) > 1]
+    formats = _with_a_listing(parts)
     others = [r for r in held(parts) if r.classes != parts.classes] if formats else []
     return [r for r in others if any(map(parts.record.parts(r.stem).get, formats))]
 
 
 def in_two_places(parts: Parts) -> list[str]:
     """The formats whose files for each photo mean nothing without the classes in their listing."""
-    listed = (name for name in parts.writers if len(shared_paths(parts, [name])) > 1)
-    return [name for name in listed if parts.writers[name].photo_paths('any', None)]
+    return [name for name in _with_a_listing(parts) if parts.writers[name].photo_paths('any', None)]
+
+
+def _with_a_listing(parts: Parts) -> list[str]:
+    """The formats that have a file for the whole folder, beside ``classes.json``."""
+    return [name for name in parts.writers if len(shared_paths(parts, [name])) > 1]
 
 
 def drop_from_exports(parts: Parts, results: list[Result]) -> None:

@@ -107,7 +107,7 @@ def _covered(sense: Sense, index: int, placed: Sequence[tuple[Sense, int]]) -> l
 
     covered = [kind for kind in tree.kinds(sense.concept) if owner(kind) == index]
     senses = [other for other, _ in placed]
-    if wholes := [w for w in _named_wholes(senses) if w in covered and is_named_in_parts(w)]:
+    if wholes := [w for w in named_wholes(senses) if w in covered and is_named_in_parts(w)]:
         return covered + [prompt for whole in wholes for prompt in _rest_of(whole, senses)]
     its_parts = set(parts_of(sense.concept))
     lineage = [None, *tree.lineage(sense.concept)]
@@ -142,15 +142,15 @@ def _everything_else(
     return list(dict.fromkeys([*words, *_spellings(_unlisted_wholes(senses), trained)]))
 
 
-def _named_wholes(senses: Sequence[Sense]) -> list[str]:
+def named_wholes(senses: Sequence[Sense | None]) -> list[str]:
     """List the wholes that classes name, as ``dog's head`` names the dog."""
-    return list(dict.fromkeys(sense.whole for sense in senses if sense.whole))
+    return list(dict.fromkeys(sense.whole for sense in senses if sense and sense.whole))
 
 
 def _unlisted_wholes(senses: Sequence[Sense]) -> list[str]:
     """Give the background the rest of each named whole that no class covers."""
     listed, prompts = {sense.concept for sense in senses}, []
-    for whole in _named_wholes(senses):
+    for whole in named_wholes(senses):
         if listed.isdisjoint(concept_tree().lineage(whole)):
             if is_named_in_parts(whole):  # It competes for the pixels that its parts then share.
                 prompts.append(whole)
@@ -183,7 +183,7 @@ def _within_listed(sense: Sense, listed: Sequence[Sense]) -> list[Sense]:
 def _kin(sense: Sense) -> set[str]:
     """The concepts that may rightly name the same pixels as this one."""
     tree = concept_tree()
-    kin = {part for kind in tree.kinds(sense.concept) for part in parts_of(kind)}
+    kin = set(parts_within(sense.concept))
     return kin.union(*(tree.kinds(c) + tree.lineage(c) for c in (sense.concept, *_wholes(sense))))
 
 

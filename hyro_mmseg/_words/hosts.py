@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from hyro_mmseg._words.concepts import concept_tree
-from hyro_mmseg._words.expansion import ExpandedVocabulary
+from hyro_mmseg._words.expansion import ExpandedVocabulary, named_wholes
 from hyro_mmseg._words.parts import is_named_in_parts, parts_within, prompt_within
 
 WHOLE, PART = 1, 2
@@ -42,8 +42,7 @@ def find_wholes(vocabulary: ExpandedVocabulary) -> Tensor:
     and ``dog paw`` is ``PART``. Any other prompt has 0.
     """
     tree = concept_tree()
-    named = dict.fromkeys(sense.whole for sense in vocabulary.senses if sense and sense.whole)
-    wholes = list(filter(is_named_in_parts, named))
+    wholes = list(filter(is_named_in_parts, named_wholes(vocabulary.senses)))
     roles = torch.zeros(len(vocabulary.prompts), len(wholes), dtype=torch.long)
     for column, whole in enumerate(wholes):
         parts = {prompt_within(part, whole) for part in parts_within(whole)}
