@@ -2,8 +2,8 @@
 _base_ = 'hyro-paper_vit-b16_coco-stuff.py'
 
 model = dict(
-    # A checkpoint that was trained with CAT-Seg's last block keeps that one.
-    backbone=dict(new_last_block='clearclip'),
+    # Training takes SC-CLIP's last block. A checkpoint with CAT-Seg's or ClearCLIP's keeps that.
+    backbone=dict(new_last_block=['clearclip', 'scclip']),
     # This head starts as the cosine, and learns what to add to it.
     decode_head=dict(type='ResidualCATSegHead'),
     # A loss on the cosines shows the necks every class, even if the decode head sees only a few.

@@ -18,7 +18,7 @@ MODULES = {
     'backbones.distilled': ('DistilledBackbone',),
     'backbones.last_blocks': (
         'CATSegBlock', 'MaskCLIPBlock', 'SCLIPBlock', 'ClearCLIPBlock', 'NACLIPBlock',
-        'ProxyCLIPBlock',
+        'ProxyCLIPBlock', 'SCCLIPBlock',
     ),
     'backbones.paired': ('PairedBackbone',),
     'backbones.siglip': ('SigLIPBackbone',),

@@ -21,8 +21,9 @@ from projects.paper.stored import StoredCLIP
 
 _IN_BATCHES = dict(rate=1e-3, steps=40, batch_size=12, stride=3)
 _ONE_PHOTO_A_STEP = dict(rate=2e-4, steps=200, batch_size=1, stride=2)
-_TRIALS: dict[str, list[tuple[str, dict]]] = {
-    'block': [(block, _IN_BATCHES) for block in ('catseg', 'clearclip', 'naclip')],
+_BLOCKS = 'catseg', 'naclip', 'clearclip', dict(type='SCCLIPBlock', sharpness=3), 'scclip'
+_TRIALS: dict[str, list[tuple[Any, dict]]] = {
+    'block': [(block, _IN_BATCHES) for block in _BLOCKS],
     'rate': [('clearclip', _ONE_PHOTO_A_STEP | {'rate': rate}) for rate in (2e-4, 1e-3)],
     'loss': [('clearclip', _ONE_PHOTO_A_STEP | {'absent': absent}) for absent in (4, None)],
 }

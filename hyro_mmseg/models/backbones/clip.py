@@ -28,7 +28,7 @@ from hyro_mmseg.models.backbones.base import (
 )
 from hyro_mmseg.models.backbones.clip_files import HUB, find_weights, read_hub_config, read_weights
 from hyro_mmseg.models.backbones.clip_towers import ConvNeXt, find_tower
-from hyro_mmseg.models.backbones.last_blocks import CATSegBlock, build_last_block
+from hyro_mmseg.models.backbones.last_blocks import Block, build_last_block
 from hyro_mmseg.utils.weights import describe_mismatch
 
 _OF_THE_TEXT = {'context_length', 'vocab_size', 'width', 'heads', 'layers'}
@@ -57,9 +57,9 @@ class CLIPBackbone(FrozenBackbone):
         last_block: How the last image block gives each patch an embedding of its own: a config or a
             name that ``build_last_block`` takes. By default CAT-Seg's way. A ConvNeXt has none.
         unit_text: Scale each text embedding to length 1, so that all templates count equally.
-        new_last_block: The last block of a new training, unless ``last_block`` is given. The saved
-            weights say that they have it. Weights that do not say so get CAT-Seg's, so that they
-            keep their results.
+        new_last_block: The last block of a new training, unless ``last_block`` is given, or a list
+            of all that a config has had, which ends with that one. Saved weights say which of them
+            they have, and get CAT-Seg's if they do not say, so that they keep their results.
     """
 
     mean = (122.7709383, 116.7460125, 104.09373615)
@@ -82,7 +82,7 @@ class CLIPBackbone(FrozenBackbone):
         image_std: Sequence[float] | None = None,
         last_block: str | Mapping | None = None,
         unit_text: bool = False,
-        new_last_block: str | Mapping | None = None,
+        new_last_block: str | Mapping | list | None = None,
     ) -> None:
         import open_clip
 
@@ -123,21 +123,23 @@ class CLIPBackbone(FrozenBackbone):
         self.resize_to(image_size or _USUAL_GRID * self.tower.stride)
         self.taps = checked_taps(taps, self.tower.depth)
 
-        self._last_block = build_last_block(last_block or new_last_block or 'catseg')
-        self._follows_weights, self._is_older = bool(new_last_block and not last_block), False
+        later = new_last_block if isinstance(new_last_block, list) else [new_last_block]
+        configs = [last_block] if last_block else ['catseg', *filter(None, later)]
+        self._blocks, self._in_use = [*map(build_last_block, configs)], len(configs) - 1
+        self._last_block = self._blocks[-1]  # Only this one may have weights.
         if new_last_block:
-            self.register_buffer(_MARK, torch.tensor(float(self._follows_weights)))
+            self.register_buffer(_MARK, torch.tensor(float(self._in_use)))
         self.add_adapters(image_adapter, text_adapter)
 
     @property
     def last_block(self) -> nn.Module:
         """The one in use, which may depend on the weights that were loaded."""
-        return CATSegBlock() if self._is_older else self._last_block
+        return self._blocks[self._in_use]
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         if hasattr(self, _MARK):
             mark = state_dict.setdefault(prefix + _MARK, torch.tensor(0.0))
-            self._is_older = self._follows_weights and not mark
+            self._in_use = min(int(mark), len(self._blocks) - 1)
         super()._load_from_state_dict(state_dict, prefix, *args)
 
     def resize_to(self, image_size: int) -> None:
@@ -176,8 +178,12 @@ class CLIPBackbone(FrozenBackbone):
             mean, std = (images.new_tensor(one).view(3, 1, 1) for one in (self.mean, self.std))
             return (images * std + mean) / 255
 
-        *taps, tokens = self.tower.run(images, self.taps)
-        return [*taps, self.tower.embed(tokens, self.last_block, pixels)]
+        def finish(*fields: Any) -> Tensor:
+            return self.last_block(Block(*fields, pixels=pixels, earlier=levels[len(self.taps) :]))
+
+        earlier = getattr(self.last_block, 'taps', lambda _: ())(self.tower.depth)
+        *levels, tokens = self.tower.run(images, (*self.taps, *earlier))
+        return [*levels[: len(self.taps)], self.tower.embed(tokens, finish)]
 
     def encode_text(self, prompts: Sequence[str]) -> Tensor:
         rows = checked_prompts(prompts, _tokenize, self.clip.context_length)

@@ -11,7 +11,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hyro_mmseg.models.backbones.base import to_map
-from hyro_mmseg.models.backbones.last_blocks import Block
+
+Finish = Callable[[Tensor, int, Callable, Callable, Callable], Tensor]
+"""Runs a last block, given the first five fields of its ``Block``."""
 
 _OF_A_VIT = {'image_size', 'layers', 'width', 'head_width', 'patch_size', 'mlp_ratio'}
 _OF_TIMM = {
@@ -44,7 +46,7 @@ class Tower(ABC):
         """Give the patches of each tap, and then all the tokens that the last block takes."""
 
     @abstractmethod
-    def embed(self, tokens: Tensor, last_block: nn.Module, pixels: Callable[[], Tensor]) -> Tensor:
+    def embed(self, tokens: Tensor, finish: Finish) -> Tensor:
         """Take those tokens through the last block, and into the space of the text."""
 
     def _through(self, blocks: Iterable[Callable], x: Tensor, taps: Sequence[int]) -> list[Tensor]:
@@ -73,17 +75,17 @@ class ViT(Tower):
         x = visual.ln_pre(x + self._positions(images.shape[-1] // self.stride))
         return self._through(list(visual.transformer.resblocks)[:-1], x, taps)
 
-    def embed(self, tokens: Tensor, last_block: nn.Module, pixels: Callable[[], Tensor]) -> Tensor:
+    def embed(self, tokens: Tensor, finish: Finish) -> Tensor:
         last = self.visual.transformer.resblocks[-1]
-        attn, normed = last.attn, last.ln_1(tokens)
+        attn = last.attn
 
-        def heads(part: str) -> Tensor:
+        def heads(part: str, x: Tensor = tokens) -> Tensor:
             fused = attn.in_proj_weight, attn.in_proj_bias
             weight, bias = (one.chunk(3)['qkv'.index(part)] for one in fused)
-            return _split_heads(F.linear(normed, weight, bias), attn.num_heads)
+            return _split_heads(F.linear(last.ln_1(x), weight, bias), attn.num_heads)
 
-        block = Block(tokens, 1, heads, attn.out_proj, lambda x: last.mlp(last.ln_2(x)), pixels)
-        return self.visual.ln_post(last_block(block)) @ self.visual.proj
+        patches = finish(tokens, 1, heads, attn.out_proj, lambda x: last.mlp(last.ln_2(x)))
+        return self.visual.ln_post(patches) @ self.visual.proj
 
     def _positions(self, size: int) -> Tensor:
         """Position embeddings for that grid. Unlike open_clip, the authors do not antialias."""
@@ -117,18 +119,21 @@ class EVA02(Tower):
         blocks = (partial(block, rope=rope) for block in trunk.blocks[: self.depth])
         return self._through(blocks, trunk.norm_pre(x + positions), taps)
 
-    def embed(self, tokens: Tensor, last_block: nn.Module, pixels: Callable[[], Tensor]) -> Tensor:
+    def embed(self, tokens: Tensor, finish: Finish) -> Tensor:
         trunk, last = self.trunk, self.trunk.blocks[-1]
-        attn, normed = last.attn, last.norm1(tokens)
-        block = Block(
+        attn = last.attn
+
+        def heads(part: str, x: Tensor = tokens) -> Tensor:
+            return _split_heads(getattr(attn, f'{part}_proj')(last.norm1(x)), attn.num_heads)
+
+        patches = finish(
             tokens,
             self.prefix,
-            lambda part: _split_heads(getattr(attn, f'{part}_proj')(normed), attn.num_heads),
+            heads,
             lambda x: attn.proj(attn.norm(x)),
             lambda x: last.mlp(last.norm2(x)),
-            pixels,
         )
-        return trunk.head(trunk.fc_norm(trunk.norm(last_block(block))))
+        return trunk.head(trunk.fc_norm(trunk.norm(patches)))
 
 
 class PECore(EVA02):
@@ -141,18 +146,21 @@ class PECore(EVA02):
         super().__init__(visual)
         self.depth = len(self.trunk.blocks)
 
-    def embed(self, tokens: Tensor, last_block: nn.Module, pixels: Callable[[], Tensor]) -> Tensor:
+    def embed(self, tokens: Tensor, finish: Finish) -> Tensor:
         trunk, pool = self.trunk, self.trunk.attn_pool
-        keys, values = pool.kv(trunk.norm(tokens)).chunk(2, dim=-1)
-        block = Block(
+
+        def heads(part: str, x: Tensor = tokens) -> Tensor:
+            keys, values = pool.kv(trunk.norm(x)).chunk(2, dim=-1)
+            return _split_heads(values if part == 'v' else keys, pool.num_heads)
+
+        patches = finish(
             torch.zeros_like(tokens),
             self.prefix,
-            lambda part: _split_heads(values if part == 'v' else keys, pool.num_heads),
+            heads,
             pool.proj,
             lambda x: pool.mlp(pool.norm(x)),
-            pixels,
         )
-        return trunk.head(trunk.fc_norm(last_block(block)))
+        return trunk.head(trunk.fc_norm(patches))
 
 
 class ConvNeXt(Tower):
@@ -169,7 +177,7 @@ class ConvNeXt(Tower):
         *tapped, last = self._through(trunk.stages, trunk.stem(images), taps)
         return [level.flatten(2).mT for level in (*tapped, trunk.norm_pre(last))]
 
-    def embed(self, tokens: Tensor, last_block: nn.Module, pixels: Callable[[], Tensor]) -> Tensor:
+    def embed(self, tokens: Tensor, finish: Finish) -> Tensor:
         cells = tokens.flatten(0, 1)[..., None, None]
         return self.visual.head(self.visual.trunk.forward_head(cells)).unflatten(
             0, tokens.shape[:2]

@@ -4,7 +4,7 @@ As it was trained, that block serves only the embedding of the whole image.
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -28,17 +28,21 @@ class Block:
         tokens: The block's input ``(B, T, C)``.
         prefix: The number of tokens that come before the patches, such as the class token.
         heads: For ``'q'``, ``'k'`` or ``'v'``, gives that projection as ``(B, heads, T, C/heads)``.
+            As a second argument it takes other tokens to project.
         out_proj: The attention's output projection, on ``(B, T, C)``.
         mlp: The block's MLP with its norm, without the residual.
         pixels: Gives the images as RGB from 0 to 1, ``(B, 3, H, W)``.
+        earlier: The patches ``(B, patches, C)`` after each of the earlier blocks that the module
+            asks for. To ask, it has a method ``taps``, from the number of those blocks to indices.
     """
 
     tokens: Tensor
     prefix: int
-    heads: Callable[[str], Tensor]
+    heads: Callable[..., Tensor]
     out_proj: Callable[[Tensor], Tensor]
     mlp: Callable[[Tensor], Tensor]
     pixels: Callable[[], Tensor]
+    earlier: Sequence[Tensor] = ()
 
     @property
     def grid_size(self) -> int:
@@ -147,6 +151,50 @@ class ProxyCLIPBlock(nn.Module):
         return block.out_proj(average_similar(values, patches, self.sharpness).flatten(2).mT)
 
 
+@MODELS.register_module()
+class SCCLIPBlock(nn.Module):
+    """SC-CLIP (Bai et al., 2024): CLIP's own middle blocks say which patches belong together.
+
+    It also runs on the sum of those blocks' outputs, which have more detail. Unlike the authors,
+    we do not replace outlying tokens or add the class token.
+
+    Args:
+        sharpness: The factor on the middle block's cosines, as attention. The authors have 3.
+    """
+
+    def __init__(self, sharpness: float = 10.0) -> None:
+        super().__init__()
+        self.sharpness = sharpness
+
+    def taps(self, depth: int) -> range:
+        """In a ViT-B these are blocks 3 to 9."""
+        return range(depth * 3 // 11, max(depth - 1, 1))
+
+    def forward(self, block: Block) -> Tensor:
+        early, middle = (_cosines(one) for one in (block.earlier[0], block.earlier[-2:][0]))
+        lead = middle - middle.mean((1, 2), keepdim=True)
+        is_low = lead < lead.amax(2, keepdim=True).clamp(max=0)
+        by_likeness = (self.sharpness * lead).masked_fill(is_low, -torch.inf).softmax(2)[:, None]
+
+        def attend(tokens: Tensor) -> Tensor:
+            k, v = (block.heads(part, tokens) for part in 'kv')
+            return F.scaled_dot_product_attention(k, k, v) + by_likeness @ v
+
+        last = _average_alike(block.tokens[:, block.prefix :], middle)
+        values = (attend(last) + attend(torch.stack([*block.earlier]).sum(0))) / 2
+        return block.out_proj(_average_alike(values.transpose(1, 2).flatten(2), early))
+
+
+def _cosines(patches: Tensor) -> Tensor:
+    unit = F.normalize(patches, dim=2)
+    return unit @ unit.mT
+
+
+def _average_alike(patches: Tensor, cosines: Tensor) -> Tensor:
+    """Replace each patch by the weighted mean of those that have a cosine of 0.4 with it."""
+    return F.normalize(cosines * (cosines >= 0.4), p=1, dim=2) @ patches
+
+
 _SHORT_NAMES = {
     'catseg': 'CATSegBlock',
     'maskclip': 'MaskCLIPBlock',
@@ -154,6 +202,7 @@ _SHORT_NAMES = {
     'clearclip': 'ClearCLIPBlock',
     'naclip': 'NACLIPBlock',
     'proxyclip': 'ProxyCLIPBlock',
+    'scclip': 'SCCLIPBlock',
 }
 
 

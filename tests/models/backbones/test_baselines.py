@@ -82,6 +82,30 @@ def test_proxyclip_averages_the_values_where_the_guide_finds_them_alike(towers):
     assert_close(dense[0].flatten(1).T, visual.ln_post(y) @ visual.proj, atol=1e-4, rtol=0)
 
 
+def test_scclip_averages_where_the_earlier_blocks_find_patches_alike():
+    architecture = TINY_CLIP['architecture']
+    deep = {**architecture, 'vision_cfg': {**architecture['vision_cfg'], 'layers': 12}}
+    backbone = CLIPBackbone(**{**TINY_CLIP, 'architecture': deep}, last_block='scclip')
+    visual, seen = backbone.clip.visual, []
+    *earlier, block = visual.transformer.resblocks
+    for one in earlier:
+        one.register_forward_hook(lambda _, __, output: seen.append(output[0, 1:]))
+    dense = backbone(torch.randn(1, 3, 32, 32))[-1]
+
+    early, middle = (F.cosine_similarity(seen[i][:, None], seen[i], dim=2) for i in (3, 8))
+    alike = torch.where(middle < middle.mean(), 0, (10 * middle).exp())
+    first, second = (torch.where(one < 0.4, 0, one) for one in (middle, early))
+    assert 0 < (first == 0).float().mean() < 1
+    y = 0
+    for x in (first @ seen[10] / first.sum(1, keepdim=True), sum(seen[3:10])):
+        qkv = F.linear(block.ln_1(x), block.attn.in_proj_weight, block.attn.in_proj_bias)
+        _, k, v = qkv.view(64, 3, 2, 16).permute(1, 2, 0, 3)
+        weights = (k @ k.mT / 4).softmax(2) + alike / alike.sum(1, keepdim=True)
+        y += torch.cat([*(weights @ v)], 1) / 2
+    y = block.attn.out_proj(second @ y / second.sum(1, keepdim=True))
+    assert_close(dense[0].flatten(1).T, visual.ln_post(y) @ visual.proj, atol=1e-4, rtol=0)
+
+
 def test_an_unknown_last_block_is_named():
     with pytest.raises(InputError, match=r"one of catseg, .*naclip.*not 'nalcip'"):
         CLIPBackbone(**TINY_CLIP, last_block='nalcip')
@@ -92,7 +116,7 @@ def test_a_checkpoint_keeps_the_last_block_that_it_was_trained_with(given, tmp_p
     cache = dict(feature_cache_gb=0.1, feature_cache_dir=str(tmp_path))
     image, labels = torch.randn(1, 3, 32, 32), torch.randint(2, (32, 32))
     samples, losses = [sample_of(Vocabulary.of(['cat', 'dog']), labels)], []
-    for settings in ({'new_last_block': None}, {}):
+    for settings in ({'new_last_block': None}, {'new_last_block': 'clearclip'}, {}):
         torch.manual_seed(0)
         trained = perturb(tiny_model(backbone={**given, **settings}))
         model = tiny_model(backbone=given, train_cfg=cache)
@@ -102,7 +126,7 @@ def test_a_checkpoint_keeps_the_last_block_that_it_was_trained_with(given, tmp_p
         again.load_state_dict(model.state_dict())
         assert_close(again(image), trained(image), rtol=0, atol=0)
         losses.append(trained.loss(image, samples)['decode.loss'])
-    assert torch.equal(*losses) == bool(given)
+    assert len({loss.item() for loss in losses}) == (1 if given else 3)
 
 
 def test_the_windows_are_those_of_the_published_protocol():

@@ -9,6 +9,7 @@ from torch.testing import assert_close
 from hyro_mmseg import CLIPBackbone
 from hyro_mmseg.apis.analysis.attention import attention_maps
 from hyro_mmseg.models.backbones.clip_towers import find_tower
+from hyro_mmseg.models.backbones.last_blocks import Block
 from tests.helpers import perturb, sample_of, tiny_model
 
 pytestmark = pytest.mark.skipif(
@@ -43,7 +44,8 @@ def pooling_as(backbone):
     """A last block that first mixes the values as the model's own pooling does."""
     trunk = backbone.clip.visual.trunk
 
-    def last_block(block):
+    def last_block(*fields):
+        block = Block(*fields, pixels=None)
         q, k, v = map(block.heads, 'qkv')
         if pool := trunk.attn_pool:
             q = pool.q(pool.latent).unflatten(-1, (pool.num_heads, -1)).transpose(1, 2)
@@ -64,9 +66,9 @@ def test_with_its_own_pooling_our_path_gives_open_clips_embeddings(name):
     backbone, images = build(name), torch.randn(1, 3, 64, 64)
     (tokens,) = backbone.tower.run(images, ())
     if 'convnext' in name:
-        dense = backbone.tower.embed(tokens.mean(1, keepdim=True), None, None)
+        dense = backbone.tower.embed(tokens.mean(1, keepdim=True), None)
     else:
-        dense = backbone.tower.embed(tokens, pooling_as(backbone), None)
+        dense = backbone.tower.embed(tokens, pooling_as(backbone))
     assert_close(dense[:, 0], backbone.clip.encode_image(images), atol=1e-5, rtol=1e-4)
     rows = open_clip.tokenize(PROMPTS, backbone.clip.context_length)
     assert_close(backbone.encode_text(PROMPTS), backbone.clip.encode_text(rows))
@@ -90,7 +92,7 @@ def test_another_size_and_the_attention_are_timms(name):
 def test_the_main_config_trains_on_it(name):
     adapter, widths = dict(type='HyRoAdapter', block_size=8), [32, 32, 24]
     backbone = dict(settings(name), _delete_=True, type='CLIPBackbone', text_adapter=adapter)
-    backbone['new_last_block'] = 'naclip'
+    backbone['new_last_block'] = 'scclip'
     if 'convnext' in name:
         widths = [16, 8, 24]
         backbone.update(image_size=128)
