@@ -100,14 +100,11 @@ class Vocabulary:
         return cls(**value) if isinstance(value, Mapping) else cls.from_words(value)
 
     @classmethod
-    def from_words(cls, words: Iterable[str], any_script: bool = False) -> 'Vocabulary':
-        """One class for each word, where ``'sofa|couch'`` is a class ``sofa`` with two prompts.
-
-        See :func:`prompts_among` for ``any_script``.
-        """
+    def from_words(cls, words: Iterable[str]) -> 'Vocabulary':
+        """One class for each word, where ``'sofa|couch'`` is a class ``sofa`` with two prompts."""
         words = cls.from_names(words).names  # This names any that is empty or not text.
         phrases = [[part.strip() for part in word.split('|')] for word in words]
-        prompts = {own[0]: prompts_among(own, any_script) for own in phrases if own[1:]}
+        prompts = {own[0]: [*dict.fromkeys(own)] for own in phrases if own[1:]}
         return cls.from_names([name for name, *_ in phrases], prompts)
 
     @classmethod
@@ -242,15 +239,6 @@ def is_example(prompt: str) -> bool:
 def is_word(prompt: str) -> bool:
     """Whether a prompt is for the text encoder."""
     return not (is_example(prompt) or prompt.startswith(DESCRIPTION))
-
-
-def prompts_among(phrases: list[str], any_script: bool = False) -> list[str]:
-    """A class's distinct phrases: those with Latin letters if it has any, unless ``any_script``.
-
-    A text encoder that reads only English finds other scripts alike, and they would win pixels.
-    """
-    latin = [phrase for phrase in phrases if not phrase or re.search('[A-Za-z0-9]', phrase)]
-    return list(dict.fromkeys(phrases if any_script else latin or phrases))
 
 
 @cache

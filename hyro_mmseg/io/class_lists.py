@@ -21,7 +21,7 @@ from hyro_mmseg.limits import (
     check_class_count,
     check_file_size,
 )
-from hyro_mmseg.vocabulary import BACKGROUND, IGNORE_INDEX, Vocabulary, prompts_among
+from hyro_mmseg.vocabulary import BACKGROUND, IGNORE_INDEX, Vocabulary
 
 _Fields = dict[str, Any]
 """One class: its ``name``, and any of ``synonyms``, ``id`` and ``colour``, as the file has them."""
@@ -80,16 +80,13 @@ class ClassList:
     ids: tuple[int, ...] = ()
 
 
-def read_class_list(path: str | Path, any_script: bool = False) -> ClassList:
-    """Read a text, CSV, JSON, YAML or XML file. A class's name and synonyms are its prompts.
-
-    See :func:`~hyro_mmseg.vocabulary.prompts_among` for ``any_script``.
-    """
+def read_class_list(path: str | Path) -> ClassList:
+    """Read a text, CSV, JSON, YAML or XML file. A class's name and synonyms are its prompts."""
     path = Path(path).expanduser()
     if not path.is_file():
         raise InputError(f'The class list {path} does not exist or is not a file.')
     try:
-        return _class_list(_read(path), any_script)
+        return _class_list(_read(path))
     except InputError as error:
         named = str(error).startswith(str(path))
         raise InputError(str(error) if named else f'{path}: {error}') from None
@@ -337,7 +334,7 @@ def _field(heading: str) -> str | None:
     return _FIELDS.get(_plain(heading))
 
 
-def _class_list(classes: list[_Fields], any_script: bool) -> ClassList:
+def _class_list(classes: list[_Fields]) -> ClassList:
     if not classes:
         raise InputError('it names no class.')
     check_class_count(len(classes))
@@ -348,7 +345,7 @@ def _class_list(classes: list[_Fields], any_script: bool) -> ClassList:
     firsts = Counter(first for first, *_ in phrases)
     names = [', '.join(own) if firsts[own[0]] > 1 else own[0] for own in phrases]
     prompts = {
-        name: prompts_among([*own, *_phrases(one.get('synonyms'))], any_script)
+        name: [*dict.fromkeys([*own, *_phrases(one.get('synonyms'))])]
         for name, own, one in zip(names, phrases, classes, strict=True)
     }
     ids = [_parse_id(value) for value in _all_or_none(classes, names, 'id')]

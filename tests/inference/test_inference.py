@@ -15,11 +15,13 @@ from hyro_mmseg.inference.pipeline import label_features
 from hyro_mmseg.inference.scores import ScoreMaps, label_pixels
 from hyro_mmseg.inference.tiles import blend_tiles
 from hyro_mmseg.inference.words.background import background_words
+from hyro_mmseg.inference.words.resolving import with_model_prompts
+from hyro_mmseg.io.class_lists import read_class_list
 from hyro_mmseg.models.protocol import Protocol, tiles_of
 from hyro_mmseg.models.query import Query
 from hyro_mmseg.models.zero_shot import ZeroShotBlend
 from hyro_mmseg.results import overlay as drawing
-from tests.helpers import noise_photo, read_ids
+from tests.helpers import noise_photo, read_ids, tiny_model
 
 WORDS = ['vehicle', 'animal', 'food', 'shoes']
 PHOTO = noise_photo()
@@ -148,8 +150,13 @@ def test_a_model_that_learned_a_background_is_asked_as_it_was_taught(predictor):
     assert background_words(predictor.model, ['cat', 'Background'], cat) == ['Background']
 
 
-def test_a_multilingual_tower_gets_the_prompts_in_every_script(predictor):
-    assert predictor.vocabulary(['고양이|cat', 'sky']).prompts_of(0) == ['고양이', 'cat']
+def test_only_a_multilingual_tower_gets_the_prompts_in_every_script(predictor, tmp_path):
+    (path := tmp_path / 'classes.txt').write_text('고양이|cat\n하늘', 'utf-8')
+    listed = read_class_list(path).vocabulary  # as a data set has it
+    assert predictor.vocabulary(path).prompts_of(0) == ['고양이', 'cat']
+    assert with_model_prompts(predictor.model, listed).prompts_of(0) == ['고양이', 'cat']
+    english = with_model_prompts(tiny_model(), listed)
+    assert [english.prompts_of(0), english.prompts_of(1)] == [['cat'], ['하늘']]
 
 
 def test_the_trained_logits_count_less_where_the_towers_prefer_an_unfamiliar_word():

@@ -51,7 +51,7 @@ def split_examples(classes: AnyClasses | None) -> Split:
 def _split_class_list(path: str | os.PathLike) -> Split:
     """An output folder's ``classes.json`` brings the examples that lie beside it."""
     if is_class_list(path):
-        vocabulary = to_vocabulary(path, any_script=True)
+        vocabulary = to_vocabulary(path)
         if _held := load_samples(Path(path).parent, vocabulary.prompts):
             return split_examples(vocabulary)
     return Split(path, {}, [])

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from PIL import Image
@@ -98,11 +98,7 @@ def resolve_literally(
 
     Prompts that are given with a name come first, then the model's own, then the name itself.
     """
-    classes = list(classes) if isinstance(classes, Iterator) else classes
-    vocabulary = to_vocabulary(classes, any_script=True)
-    # Asking whether the backbone reads other scripts loads its tokenizer, so it comes last.
-    if not all(map(str.isascii, vocabulary.prompts)) and not model.backbone.multilingual:
-        vocabulary = to_vocabulary(classes)
+    vocabulary = to_vocabulary(classes)
     typed = () if is_class_list(classes) else _with_own_prompts(vocabulary, model.prompts)
     vocabulary = with_model_prompts(model, vocabulary, keep=typed)
     return _with_usual_background(model, vocabulary, trained_on) if background else vocabulary
@@ -113,10 +109,24 @@ def with_model_prompts(
 ) -> Vocabulary:
     """Apply ``model.prompts`` to all classes but ``keep``, then the prompts of ``hyro tune``."""
     prompts = {name: own for name, own in model.prompts.items() if name not in keep}
-    vocabulary = vocabulary.with_prompts(prompts)
+    vocabulary = _readable(model, vocabulary.with_prompts(prompts))
     for tuned in reversed(model.tuned):
         vocabulary = tuned.as_tuned(vocabulary)
     return vocabulary
+
+
+def _readable(model: Segmentor, vocabulary: Vocabulary) -> Vocabulary:
+    """For a text encoder that reads only English, keep a class's Latin prompts if it has any.
+
+    It finds all other scripts alike, and they would win pixels.
+    """
+    if all(map(str.isascii, vocabulary.prompts)) or model.backbone.multilingual:
+        return vocabulary
+    latin = {
+        name: [one for one in vocabulary.prompts_of(index) if re.search('[A-Za-z0-9]', one)]
+        for index, name in enumerate(vocabulary.names)
+    }
+    return vocabulary.with_prompts({name: own for name, own in latin.items() if own})
 
 
 def _with_own_prompts(vocabulary: Vocabulary, names: Collection[str]) -> list[str]:
@@ -173,11 +183,10 @@ def is_class_list(classes: Classes) -> bool:
     return isinstance(classes, os.PathLike) or (isinstance(classes, str) and names_a_list(classes))
 
 
-def to_vocabulary(classes: Classes, any_script: bool = False) -> Vocabulary:
+def to_vocabulary(classes: Classes) -> Vocabulary:
     """Read names, a dict of each name's prompts, a class list's file, or a benchmark's name.
 
     ``'sofa|couch'`` is a class ``sofa`` with two prompts. Any other bare string is one class.
-    See :func:`~hyro_mmseg.vocabulary.prompts_among` for ``any_script``.
     """
     if isinstance(classes, Vocabulary):
         return classes
@@ -185,7 +194,7 @@ def to_vocabulary(classes: Classes, any_script: bool = False) -> Vocabulary:
     if is_class_list(classes):
         if classes in BENCHMARK_NAMES:
             return Vocabulary.of_benchmark(str(classes))
-        return read_class_list(Path(str(classes)), any_script).vocabulary
+        return read_class_list(Path(str(classes))).vocabulary
     if isinstance(classes, Mapping):
         for name, asked in classes.items():
             _refuse_pictures(asked if isinstance(asked, list | tuple) else [asked])
@@ -200,7 +209,7 @@ def to_vocabulary(classes: Classes, any_script: bool = False) -> Vocabulary:
     words = [classes] if isinstance(classes, str) else list(classes)
     _refuse_pictures(words)
     words = _split_at_dots(words)
-    vocabulary = Vocabulary.from_words(words, any_script)
+    vocabulary = Vocabulary.from_words(words)
     if files := [word for word in words if word.lower().endswith(_LIST_SUFFIXES)]:
         raise InputError(f'Give the class list {files[0]} alone, not in a list of names.')
     if repeated := [name for name, count in Counter(vocabulary.names).items() if count > 1]:
