@@ -38,6 +38,7 @@ from hyro_mmseg.inference.words.query import Query, embed
 from hyro_mmseg.inference.words.resolving import Classes, resolve, resolve_literally
 from hyro_mmseg.io.folders import list_photos
 from hyro_mmseg.io.photos import Photo, given_path, read_photo
+from hyro_mmseg.models.backbones.siglip import SigLIPBackbone
 from hyro_mmseg.models.protocol import Protocol
 from hyro_mmseg.models.query import Templates
 from hyro_mmseg.options import DEFAULT_SAM, DEFAULTS, Options
@@ -281,7 +282,10 @@ class Predictor:
     ) -> Prediction:
         """Add objects to a finished result, as ``objects`` and ``tile`` do for a photo."""
         things = things_of(result.vocabulary, objects)
-        return keeping_alpha(result, find_objects(result, things, self.sam, self.detectors, tile))
+        # Another model would have to download SigLIP for it.
+        looks = self.looks if isinstance(self.model.backbone, SigLIPBackbone) else None
+        found = find_objects(result, things, self.sam, self.detectors, tile, looks)
+        return keeping_alpha(result, found)
 
     @plain_torch(inference=True)
     def select(

@@ -11,6 +11,8 @@ from torch import Tensor
 from hyro_mmseg.models.backbones.siglip import SigLIPBackbone
 from hyro_mmseg.models.segmentor import Segmentor
 from hyro_mmseg.results.instance import Instance
+from hyro_mmseg.results.prediction import Prediction
+from hyro_mmseg.vocabulary import is_word
 
 _MARGIN = 0.15  # on each side of an object, as a share of its longer side
 _OUTSIDE = 0.01  # the weight in pooling of a patch that is not on the object
@@ -21,7 +23,7 @@ class Looks:
     """Embeds objects and phrases with SigLIP: the model's own, or else the default model's."""
 
     def __init__(self, model: Segmentor) -> None:
-        own, self._device = model.backbone, model.device
+        own, self._model, self._device = model.backbone, model, model.device
         self._siglip = own if isinstance(own, SigLIPBackbone) else SigLIPBackbone()
         self._siglip.image_tower.to(self._device)
 
@@ -36,6 +38,21 @@ class Looks:
         seen = torch.stack([self.encode(*_views(pixels, one, side)) for one in objects])
         text = self._siglip.encode_text([f'a photo of {phrase}.' for phrase in phrases])
         return (seen @ F.normalize(text.float(), dim=1).to(seen.device).T).cpu().numpy()
+
+    def leads(self, result: Prediction, objects: Sequence[Instance]) -> np.ndarray:
+        """Give each object's best cosine with a word of its class, less that with any other word.
+
+        The model must have SigLIP as its own backbone.
+        """
+        vocabulary, side = result.vocabulary, self._siglip.image_tower.image_size
+        rows = [row for row, prompt in enumerate(vocabulary.prompts) if is_word(prompt)]
+        text = self._model.embed_prompts(tuple(vocabulary.prompts[row] for row in rows))
+        crops = (_views(result.image, one, side) for one in objects)
+        seen = torch.cat([self.encode(views[:1], mask) for views, mask in crops])
+        cosines = (seen @ F.normalize(text.float(), dim=1).T).cpu().numpy()
+        is_own = np.equal.outer([one.label for one in objects], vocabulary.class_of_prompt)[:, rows]
+        own, other = (cosines.max(1, where=mask, initial=-1) for mask in (is_own, ~is_own))
+        return own - other
 
     def encode(self, views: np.ndarray, mask: np.ndarray) -> Tensor:
         """Give unit embeddings of RGB ``(V, S, S, 3)``, pooled over the patches of a mask."""

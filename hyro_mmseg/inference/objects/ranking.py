@@ -46,10 +46,12 @@ def rank(candidates: Candidates, view: View) -> Ranked:
     shared = shared_cells(candidates.logits > 0)
     scores, purities = run_ranker(describe(candidates, view, shared)).T
     scores[view.spills(candidates.logits > 0, candidates.labels) & (candidates.boxes < 0)] = 0
-    is_group, members = _groups(candidates, view, shared, purities)
-    scores[members] = np.maximum(scores[members], LOWEST_SCORE)
-    scores[is_group] = purities[is_group] = 0
     areas, labels, chosen = shared.diagonal(), candidates.labels, []
+    is_group, members = _groups(candidates, view, shared, purities)
+    for row in members:  # It is as good as its group, so that no stray piece of that displaces it.
+        holders = is_group & (labels == labels[row]) & (2 * shared[row] > areas[row])
+        scores[row] = max(scores[row], scores[holders].max(initial=LOWEST_SCORE))
+    scores[is_group] = purities[is_group] = 0
     is_part, free = np.isin(labels, view.parts), (scores >= LOWEST_SCORE) & (areas > 1)
     for row in np.argsort(-scores, kind='stable').tolist():
         if free[row]:

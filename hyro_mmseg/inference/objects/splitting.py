@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 
 import cv2
 import numpy as np
@@ -14,6 +15,7 @@ from hyro_mmseg.inference.objects.boxes import Detectors
 from hyro_mmseg.inference.objects.candidates import FRINGE, Candidates, add_clicks, gaps, propose
 from hyro_mmseg.inference.objects.faces import find_faces
 from hyro_mmseg.inference.objects.footprints import squared
+from hyro_mmseg.inference.objects.looks import Looks
 from hyro_mmseg.inference.objects.outlines import draw_objects
 from hyro_mmseg.inference.objects.ranking import LOWEST_SCORE, Ranked, rank
 from hyro_mmseg.inference.objects.sam import Sam, SamFeatures, trimmed
@@ -37,6 +39,8 @@ SMALLEST_REGION = 0.0005  # of the photo or tile
 _MORE_ROUNDS = 2  # of clicks on what no object explains
 _POSSIBLE = 0.2  # Beside an object, only a candidate with this score keeps the class.
 _LEAST_PURITY = 0.25  # A region that the ranker believes less than this loses its class.
+_SURE, _MOST_LOOKS = 0.75, 6  # A view's objects with a lower score get a close look, if so few.
+_LOOK_WEIGHT = 40.0  # on its cosines, beside the logit of the ranker's score
 
 
 def find_objects(
@@ -45,11 +49,13 @@ def find_objects(
     sam: Sam,
     detectors: Detectors,
     tile: int | None = None,
+    looks: Looks | None = None,
 ) -> Prediction:
     """Add the objects of the classes ``things`` to a result, and give its labels their edges.
 
     Args:
         tile: Look at a large photo through windows of about this side.
+        looks: For a close look at the doubtful objects.
     """
     height, width = result.labels.shape
     unit = min(height, tile or height), min(width, tile or width)
@@ -66,7 +72,8 @@ def find_objects(
         if len(view.regions) or len(view.boxes.labels):
             features = sam.encode(result.image[view.window], input_size(view.window))
             candidates, ranked = _search(sam, features, view)
-            found += draw_objects(sam, features, result, view, candidates, ranked)
+            drawn = list(draw_objects(sam, features, result, view, candidates, ranked))
+            found += _confirmed(drawn, result, view, looks) if looks else drawn
             _clear_labels(labels[view.window], view, candidates, ranked, things)
 
     found = [one for one in map(partial(_narrowed, result), found) if one.label in things]
@@ -100,6 +107,24 @@ def _search(sam: Sam, features: SamFeatures, view: View) -> tuple[Candidates, Ra
         candidates = add_clicks(sam, features, view, candidates, left_over)
         ranked = rank(candidates, view)
     return candidates, ranked
+
+
+def _confirmed(
+    drawn: list[Instance], result: Prediction, view: View, looks: Looks
+) -> list[Instance]:
+    """Drop each doubtful object that is something else from close up, as a sleeve is no bag.
+
+    This is for OWL-ViT's words, for which it offers a box on almost any photo. Many like objects
+    speak for each other, and a body part is better kept than missed.
+    """
+    by_owl = np.setdiff1d(view.boxes.labels[view.boxes.by_owl], view.body_parts)
+    doubtful = [one for one in drawn if one.label in by_owl and one.score < _SURE]
+    if not 0 < len(doubtful) <= _MOST_LOOKS:
+        return drawn
+    odds = np.array([one.score / (1 - one.score) for one in doubtful])
+    odds *= np.exp(_LOOK_WEIGHT * looks.leads(result, doubtful))
+    wrong = [id(one) for one in compress(doubtful, odds / (1 + odds) < LOWEST_SCORE)]
+    return [one for one in drawn if id(one) not in wrong]
 
 
 def _clear_labels(

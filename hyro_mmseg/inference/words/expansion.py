@@ -138,7 +138,9 @@ def _everything_else(
     siblings = []
     for sense in alone:
         lineage = tree.lineage(sense.concept)
-        if wholes := _wholes(sense):
+        if 'clothing' in lineage:  # Animals have torsos too, but a fur coat is not their fur.
+            siblings += parts_of(PERSON)
+        elif wholes := _wholes(sense):
             siblings += [part for whole in wholes for part in parts_of(whole)]
         elif (
             sense.relation != 'related' and lineage[1:] and known.isdisjoint(tree.kinds(lineage[0]))
