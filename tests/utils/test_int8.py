@@ -43,10 +43,20 @@ def test_each_token_stays_close_beside_a_huge_one_and_the_state_dict_stays():
 @pytest.mark.parametrize('sign', [1, -1])
 def test_the_largest_inputs_do_not_overflow(sign):
     model = nn.Sequential(nn.Linear(256, 256)).requires_grad_(False)
-    model[0].weight.uniform_(0.9, 1).mul_(sign)
-    expected = model(ones := torch.ones(20, 256))
+    undo = torch.block_diag(*[torch.tensor(int8._rotation()).float().T] * 8)
+    model[0].weight.copy_(model[0].weight.uniform_(0.9, 1) @ undo * sign)
+    expected = model(ones := torch.ones(20, 256) @ undo)
     int8.use_int8(model)
     assert errors(model(ones), expected).max() < 0.01
+
+
+@needs_int8
+def test_a_huge_channel_does_not_drown_the_others():
+    model, tokens = nn.Sequential(nn.Linear(256, 256)).requires_grad_(False), torch.randn(50, 256)
+    tokens[:, 7], model[0].weight[:, 7] = 20, 0
+    expected = model(tokens)
+    int8.use_int8(model)
+    assert errors(model(tokens), expected).mean() < 0.025
 
 
 @needs_int8
