@@ -7,7 +7,7 @@ import pytest
 import torch
 from PIL import Image
 
-from hyro_mmseg import Predictor
+from hyro_mmseg import Prediction, Predictor, Vocabulary
 from hyro_mmseg.cli import main
 from hyro_mmseg.inference.objects.looks import Looks
 from hyro_mmseg.inference.scores import LabelMap
@@ -117,3 +117,15 @@ def test_a_look_at_a_whole_picture_is_the_embedding_that_siglip_gives_it(predict
 
     speck = Instance.from_mask(np.pad([[True]], ((0, 223), (335, 0))), 'dog')
     assert np.isfinite(looks.cosines(park(), [speck], ['red dog', 'dog'])).all()
+
+
+@torch.no_grad()
+def test_an_objects_lead_is_over_the_best_word_of_any_other_class(predictor):
+    square = np.zeros((224, 336), bool)
+    result = Prediction(square.astype(int), None, park(), Vocabulary.of(['dog|puppy', 'ball']))
+    square[60:200, 120:200] = True
+    text = torch.nn.functional.normalize(predictor.model.embed_prompts(('dog', 'puppy', 'ball')))
+    predictor.looks.encode = lambda views, mask: text[1:2]
+    objects = [Instance.from_mask(square, name, label) for label, name in enumerate(result.names)]
+    lead = 1 - float(text[1] @ text[2])
+    assert predictor.looks.leads(result, objects) == pytest.approx([lead, -lead], abs=1e-5)

@@ -4,6 +4,7 @@ import json
 
 import cv2
 import numpy as np
+import pytest
 import torch
 
 from hyro_mmseg import IGNORE_INDEX, Prediction, Vocabulary
@@ -118,6 +119,38 @@ def test_the_members_of_a_group_are_its_objects_and_the_rest_is_not(predictor, m
     result = predictor.find_objects(scene(['house'], ((20, 30, 310, 200), BLUE, 0), *houses))
     assert [one.box for one in result.objects] == [box for box, _, _ in houses]
     assert result.mask('house').sum() == 2 * 80 * 90
+
+
+def test_a_stray_piece_of_a_group_does_not_displace_its_members(predictor, monkeypatch):
+    def street_then_clicks(cues):
+        scores = 0.6 * cues['from region'] + 0.45 * cues['from first_of_point']
+        return np.c_[scores, np.ones(len(scores))]
+
+    monkeypatch.setattr(ranking, 'run_ranker', street_then_clicks)
+    houses = ((40, 60, 120, 150), RED, 0), ((200, 60, 280, 150), RED, 0)
+    predictor.detectors = colour_detectors(house=RED)
+    result = predictor.find_objects(scene(['house'], ((20, 30, 310, 200), BLUE, 0), *houses))
+    assert {one.box: one.score for one in result.objects if one.score > 0.5} == {
+        box: 0.6 for box, _, _ in houses
+    }
+
+
+@pytest.mark.parametrize(
+    ('name', 'score', 'count'), [('bag', 0.5, 1), ('bag', 0.8, 2), ('eye', 0.5, 2), ('dog', 0.5, 2)]
+)
+def test_a_close_look_turns_down_a_doubtful_object(predictor, monkeypatch, name, score, count):
+    def boxes_only(cues):
+        return np.c_[score * cues['from detector'], np.ones(len(cues['size']))]
+
+    def against_the_left(result, objects):
+        return np.array([-0.06 if one.box[0] < 100 else -0.01 for one in objects])
+
+    monkeypatch.setattr(ranking, 'run_ranker', boxes_only)
+    predictor.detectors, predictor.looks.leads = colour_detectors(**{name: RED}), against_the_left
+    things = ((40, 60, 120, 150), RED, 0), ((200, 60, 280, 150), RED, 0)
+    result = predictor.find_objects(scene([name], *things))
+    assert result.counts == {name: count} and result.mask(name).sum() == count * 80 * 90
+    assert result.objects[-1].box == things[1][0]
 
 
 def test_a_body_part_keeps_every_pixel_that_the_label_map_gave_it(predictor):

@@ -101,6 +101,11 @@ def test_the_background_has_the_person_who_has_the_part(predictor, words, has_pe
     assert ('person' in vocabulary.prompts_of(vocabulary.background)) == has_person
 
 
+def test_the_parts_of_animals_are_no_rivals_of_clothes(predictor):
+    rivals = predictor.vocabulary(['coat'], background=True).prompts_of(1)
+    assert 'hair' in rivals and not {'fur', 'feather'} & {*rivals}
+
+
 def test_a_persons_pixels_go_to_the_likeliest_part_and_a_coat_needs_no_person(predictor):
     vocabulary = predictor.vocabulary(['coat'], background=True)
     rows = [vocabulary.prompts.index(word) for word in ('person', 'coat', 'hair', 'wall')]
