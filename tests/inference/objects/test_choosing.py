@@ -125,7 +125,7 @@ def test_an_objects_lead_is_over_the_best_word_of_any_other_class(predictor):
     result = Prediction(square.astype(int), None, park(), Vocabulary.of(['dog|puppy', 'ball']))
     square[60:200, 120:200] = True
     text = torch.nn.functional.normalize(predictor.model.embed_prompts(('dog', 'puppy', 'ball')))
-    predictor.looks.encode = lambda views, mask: text[1:2]
+    (looks := Looks(predictor.model)).encode = lambda views, mask: text[1:2]
     objects = [Instance.from_mask(square, name, label) for label, name in enumerate(result.names)]
     lead = 1 - float(text[1] @ text[2])
-    assert predictor.looks.leads(result, objects) == pytest.approx([lead, -lead], abs=1e-5)
+    assert looks.leads(result, objects) == pytest.approx([lead, -lead], abs=1e-5)
