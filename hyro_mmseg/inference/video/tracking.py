@@ -44,7 +44,7 @@ class _Held:
 class _Evidence:
     """A track's best ``score``, when it was last ``believed``, and how many searches found it.
 
-    It gets its ``id`` when a result first shows it.
+    It gets its ``id`` when a result first shows it. ``since`` is the time of its first find.
     """
 
     label: int | None
@@ -52,6 +52,7 @@ class _Evidence:
     believed: float
     finds: int = 1
     id: int | None = None
+    since: float = -math.inf
 
 
 class Tracker:
@@ -211,7 +212,8 @@ class Tracker:
             going = set(seen)
         for key, one in new.items():
             own = same.get(key, key)
-            track = self._tracks.setdefault(own, _Evidence(one.label, one.score, 0, finds=0))
+            fresh = _Evidence(one.label, one.score, 0, finds=0, since=held.frame.time)
+            track = self._tracks.setdefault(own, fresh)
             track.finds, track.believed = track.finds + 1, held.frame.time
             for place, seen_there in paths[key]:
                 if place.objects is not None:
@@ -225,6 +227,8 @@ class Tracker:
                 track = self._tracks[key]
                 if track.id is None and (believe or self._is_real(key)):
                     track.id = self._last_id = self._last_id + 1
+                elif track.id is None and self._held[0].frame.time < track.since:
+                    (objects or {}).pop(key)  # The next searches may yet confirm it.
                 elif track.id is None:
                     for held in self._held:
                         (held.objects or {}).pop(key, None)

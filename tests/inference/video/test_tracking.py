@@ -78,6 +78,12 @@ def test_an_unsure_object_must_be_found_twice(searches, expected):
     assert (ids == expected).all()
 
 
+@pytest.mark.parametrize(('searches', 'expected'), [([15], 0), ([15, 20], 1), ([15, 25], 1)])
+def test_an_unsure_object_that_was_long_in_view_has_its_second_chance_too(searches, expected):
+    ids = track([Shape(30, 1)], 36, 0.4, lambda number, masks: masks * (number in searches))[0]
+    assert (ids[15:] == expected).all() and ids.max() == expected
+
+
 def test_a_track_over_two_objects_is_split_once_a_search_tells_them_apart():
     def found(number, masks):
         return masks if number else [masks[0] | masks[1]]
