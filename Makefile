@@ -33,7 +33,7 @@ test-all: test test-slow
 
 # The tests that each extra must pass. Those of the main install are run along with video's.
 TESTS_video := tests/io/video tests/inference/video tests/models/backbones tests/utils/test_hub.py \
-	tests/test_shipped_models.py tests/inference/test_tuning.py tests/io/test_photos.py
+	tests/utils/test_int8.py tests/test_shipped_models.py tests/inference/test_tuning.py tests/io/test_photos.py
 TESTS_objects := tests/inference/objects
 TESTS_geo := tests/io/rasters
 TESTS_onnx := tests/deploy

@@ -22,9 +22,10 @@ _ROUNDER = 2**23
 
 
 def has_int8() -> bool:
-    """Whether this CPU multiplies 8-bit integers faster than floats."""
+    """Whether this CPU multiplies 8-bit integers faster than floats, and this torch can too."""
+    # A compiled mmcv may hold torch back. Its version compares as a version, not as text.
     is_x86 = torch.backends.cpu.get_cpu_capability().startswith('AVX')
-    return is_x86 and torch.backends.mkldnn.is_available()
+    return is_x86 and torch.backends.mkldnn.is_available() and torch.__version__ >= '2.6'
 
 
 def use_int8(encoder: nn.Module) -> None:

@@ -51,7 +51,7 @@ def check_precision(precision: str, device: torch.device) -> None:
     if is_native(precision, device):
         return
     if precision == 'int8':
-        raise InputError('int8 needs an x86 CPU with AVX2 as the device. Leave the precision out.')
+        raise InputError('int8 needs torch 2.6 and an x86 CPU with AVX2. Leave the precision out.')
     warnings.warn(
         f'This {"CPU" if device.type == "cpu" else "GPU"} has no {precision} arithmetic, so '
         f'{precision} will be slower than float32, perhaps many times.',

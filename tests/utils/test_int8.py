@@ -89,6 +89,13 @@ def test_each_device_gets_the_fastest_that_it_has(device, native, expected, monk
 
 
 @needs_int8
+@pytest.mark.parametrize(('version', 'expected'), [('2.1.2', False), ('2.10.0+cpu', True)])
+def test_the_old_torch_of_a_compiled_mmcv_has_no_int8(version, expected, monkeypatch):
+    monkeypatch.setattr(torch, '__version__', torch.torch_version.TorchVersion(version))
+    assert int8.has_int8() == expected
+
+
+@needs_int8
 def test_a_shipped_model_takes_int8_unless_asked_and_so_does_its_sam(
     default_model, tiny_sam, monkeypatch
 ):
