@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from hyro_mmseg import Predictor
@@ -6,7 +7,8 @@ from tests.sams import ColourSam
 
 @pytest.fixture
 def predictor(default_model):
-    """A predictor whose SAM takes each patch of one colour for an object."""
+    """A predictor whose SAM takes each patch of one colour for an object. Its look has no opinion."""
     predictor = Predictor(default_model)
     predictor.sam = ColourSam()
+    predictor.looks.leads = lambda result, objects: np.zeros(len(objects))
     return predictor

@@ -205,6 +205,7 @@ def test_detr_agrees_with_transformers(tmp_path, monkeypatch):
     layers = dict(encoder_layers=1, decoder_layers=1, encoder_ffn_dim=8, decoder_ffn_dim=8)
     config = hf.DetrConfig(
         backbone_config=hf.ResNetConfig(**stages),
+        **dict(backbone=None, use_timm_backbone=False, use_pretrained_backbone=False),  # for 5.0
         id2label={0: 'cat', 1: 'dog'},
         label2id={'cat': 0, 'dog': 1},
         d_model=16,
