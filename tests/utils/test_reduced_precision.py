@@ -59,7 +59,7 @@ def test_a_type_that_the_hardware_or_we_lack(tiny_default):
         Predictor(tiny_default, precision='int4')
     with (
         mock.patch.object(precision, 'has_int8', return_value=False),
-        pytest.raises(InputError, match='int8 needs .* an x86 CPU'),
+        pytest.raises(InputError, match=r'int8 needs .* an x86 CPU'),
     ):
         Predictor(tiny_default, precision='int8')
 

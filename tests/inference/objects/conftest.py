@@ -7,7 +7,7 @@ from tests.sams import ColourSam
 
 @pytest.fixture
 def predictor(default_model):
-    """A predictor whose SAM takes each patch of one colour for an object. Its look has no opinion."""
+    """Its SAM takes each patch of one colour for an object, and its close look has no opinion."""
     predictor = Predictor(default_model)
     predictor.sam = ColourSam()
     predictor.looks.leads = lambda result, objects: np.zeros(len(objects))
