@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hyro_mmseg.inference.words.concepts import concept_tree
 from hyro_mmseg.models.backbones.siglip import SigLIPBackbone
 from hyro_mmseg.models.segmentor import Segmentor
 from hyro_mmseg.results.instance import Instance
@@ -40,18 +41,22 @@ class Looks:
         return (seen @ F.normalize(text.float(), dim=1).to(seen.device).T).cpu().numpy()
 
     def leads(self, result: Prediction, objects: Sequence[Instance]) -> np.ndarray:
-        """Give each object's best cosine with a word of its class, less that with any other word.
+        """Give each object's best cosine with a word of its class, less that with an unlike word.
 
-        The model must have SigLIP as its own backbone.
+        Words of the same broad kind do not count, since a look may well call a coat a cape. The
+        model must have SigLIP as its own backbone.
         """
         vocabulary, side = result.vocabulary, self._siglip.image_tower.image_size
         rows = [row for row, prompt in enumerate(vocabulary.prompts) if is_word(prompt)]
-        text = self._model.embed_prompts(tuple(vocabulary.prompts[row] for row in rows))
+        words = tuple(vocabulary.prompts[row] for row in rows)
+        text = self._model.embed_prompts(words)
         crops = (_views(result.image, one, side) for one in objects)
         seen = torch.cat([self.encode(views[:1], mask) for views, mask in crops])
         cosines = (seen @ F.normalize(text.float(), dim=1).T).cpu().numpy()
         is_own = np.equal.outer([one.label for one in objects], vocabulary.class_of_prompt)[:, rows]
-        own, other = (cosines.max(1, where=mask, initial=-1) for mask in (is_own, ~is_own))
+        kinds = np.array([_broad_kind(word) for word in words])
+        is_unlike = ~is_own & (kinds[is_own.argmax(1), None] != kinds)
+        own, other = (cosines.max(1, where=mask, initial=-1) for mask in (is_own, is_unlike))
         return own - other
 
     def encode(self, views: np.ndarray, mask: np.ndarray) -> Tensor:
@@ -64,6 +69,12 @@ class Looks:
         probe = head.probe.expand(1, len(views), -1)
         pooled = head.attention(probe, patches, patches, attn_mask=weights.log().view(1, -1))[0][0]
         return F.normalize((pooled + head.mlp(head.layernorm(pooled))).float(), dim=1)
+
+
+def _broad_kind(word: str) -> str:
+    """Give ``clothing`` for a coat, and the word itself if the tree lacks it."""
+    tree = concept_tree()
+    return tree.lineage(concept)[-1] if (concept := tree.find_noun(word)) else word
 
 
 def _views(pixels: np.ndarray, one: Instance, side: int) -> tuple[np.ndarray, np.ndarray]:

@@ -120,12 +120,15 @@ def test_a_look_at_a_whole_picture_is_the_embedding_that_siglip_gives_it(predict
 
 
 @torch.no_grad()
-def test_an_objects_lead_is_over_the_best_word_of_any_other_class(predictor):
+def test_an_objects_lead_is_over_the_best_word_of_an_unlike_class(predictor):
     square = np.zeros((224, 336), bool)
-    result = Prediction(square.astype(int), None, park(), Vocabulary.of(['dog|puppy', 'ball']))
+    result = Prediction(
+        square.astype(int), None, park(), Vocabulary.of(['dog|puppy', 'ball', 'wolf'])
+    )
     square[60:200, 120:200] = True
-    text = torch.nn.functional.normalize(predictor.model.embed_prompts(('dog', 'puppy', 'ball')))
+    text = torch.nn.functional.normalize(predictor.model.embed_prompts(result.vocabulary.prompts))
     (looks := Looks(predictor.model)).encode = lambda views, mask: text[1:2]
     objects = [Instance.from_mask(square, name, label) for label, name in enumerate(result.names)]
     lead = 1 - float(text[1] @ text[2])
-    assert looks.leads(result, objects) == pytest.approx([lead, -lead], abs=1e-5)
+    expected = [lead, -lead, float(text[1] @ text[3]) - (1 - lead)]
+    assert looks.leads(result, objects) == pytest.approx(expected, abs=1e-5)
