@@ -49,11 +49,11 @@ class Looks:
         vocabulary, side = result.vocabulary, self._siglip.image_tower.image_size
         rows = [row for row, prompt in enumerate(vocabulary.prompts) if is_word(prompt)]
         words = tuple(vocabulary.prompts[row] for row in rows)
-        text = self._model.embed_prompts(words)
+        text, classes = self._model.embed_prompts(words), np.take(vocabulary.class_of_prompt, rows)
         crops = (_views(result.image, one, side) for one in objects)
         seen = torch.cat([self.encode(views[:1], mask) for views, mask in crops])
         cosines = (seen @ F.normalize(text.float(), dim=1).T).cpu().numpy()
-        is_own = np.equal.outer([one.label for one in objects], vocabulary.class_of_prompt)[:, rows]
+        is_own = np.array([[one.label] for one in objects]) == classes
         kinds = np.array([_broad_kind(word) for word in words])
         is_unlike = ~is_own & (kinds[is_own.argmax(1), None] != kinds)
         own, other = (cosines.max(1, where=mask, initial=-1) for mask in (is_own, is_unlike))

@@ -39,8 +39,9 @@ SMALLEST_REGION = 0.0005  # of the photo or tile
 _MORE_ROUNDS = 2  # of clicks on what no object explains
 _POSSIBLE = 0.2  # Beside an object, only a candidate with this score keeps the class.
 _LEAST_PURITY = 0.25  # A region that the ranker believes less than this loses its class.
-_SURE, _MOST_LOOKS = 0.75, 6  # A view's objects with a lower score get a close look, if so few.
-_LOOK_WEIGHT = 40.0  # on its cosines, beside the logit of the ranker's score
+_SURE = 0.75  # An object with a lower score is doubtful, and gets a close look,
+_MOST_LOOKS = 6  # unless its view has more doubtful ones than this.
+_LOOK_WEIGHT = 40.0  # on the look's cosines, beside the logit of the ranker's score
 
 
 def find_objects(

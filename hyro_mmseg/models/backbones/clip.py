@@ -1,8 +1,8 @@
 """open_clip's models as a dense backbone."""
 
 import math
-from collections.abc import Mapping, Sequence
-from functools import cache
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Literal
@@ -178,12 +178,11 @@ class CLIPBackbone(FrozenBackbone):
             mean, std = (images.new_tensor(one).view(3, 1, 1) for one in (self.mean, self.std))
             return (images * std + mean) / 255
 
-        def finish(*fields: Any) -> Tensor:
-            return self.last_block(Block(*fields, pixels=pixels, earlier=levels[len(self.taps) :]))
-
         earlier = getattr(self.last_block, 'taps', lambda _: ())(self.tower.depth)
         *levels, tokens = self.tower.run(images, (*self.taps, *earlier))
-        return [*levels[: len(self.taps)], self.tower.embed(tokens, finish)]
+        block: Callable = partial(Block, pixels=pixels, earlier=levels[len(self.taps) :])
+        dense = self.tower.embed(tokens, lambda *fields: self.last_block(block(*fields)))
+        return [*levels[: len(self.taps)], dense]
 
     def encode_text(self, prompts: Sequence[str]) -> Tensor:
         rows = checked_prompts(prompts, _tokenize, self.clip.context_length)
