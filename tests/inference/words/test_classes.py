@@ -2,7 +2,8 @@ import pytest
 
 from hyro_mmseg import InputError, Vocabulary
 from hyro_mmseg.inference.words.background import with_background
-from hyro_mmseg.inference.words.resolving import to_vocabulary
+from hyro_mmseg.inference.words.resolving import resolve_literally, to_vocabulary
+from tests.helpers import tiny_model
 
 
 def prompts_of(vocabulary, name):
@@ -62,7 +63,9 @@ def test_the_background_leaves_other_classes_their_words_and_keeps_its_place():
 def test_a_name_in_another_script_is_asked_for_only_if_it_must_be(tmp_path):
     (tmp_path / 'list.txt').write_text('猫, cat\n狗\n', 'utf-8')
     for form in (['猫|cat', '狗'], tmp_path / 'list.txt'):
-        assert to_vocabulary(form) == Vocabulary(('猫', '狗'), ('cat', '狗'), (0, 1))
+        assert to_vocabulary(form).prompts == ('猫', 'cat', '狗')
+        asked = resolve_literally(tiny_model(), form)  # It reads only English.
+        assert [asked.prompts_of(0), asked.prompts_of(1)] == [['cat'], ['狗']]
 
 
 @pytest.mark.parametrize(
