@@ -191,8 +191,11 @@ def _cosines(patches: Tensor) -> Tensor:
 
 
 def _average_alike(patches: Tensor, cosines: Tensor) -> Tensor:
-    """Replace each patch by the weighted mean of those that have a cosine of 0.4 with it."""
-    return F.normalize(cosines * (cosines >= 0.4), p=1, dim=2) @ patches
+    """Replace each patch by the weighted mean of those that have a cosine of 0.4 with it.
+
+    The cut is a short ramp, so that rounding in 16 bits cannot switch a patch on or off.
+    """
+    return F.normalize(cosines * ((cosines - 0.375) / 0.05).clamp(0, 1), p=1, dim=2) @ patches
 
 
 _SHORT_NAMES = {

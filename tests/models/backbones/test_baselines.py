@@ -94,7 +94,7 @@ def test_scclip_averages_where_the_earlier_blocks_find_patches_alike():
 
     early, middle = (F.cosine_similarity(seen[i][:, None], seen[i], dim=2) for i in (3, 8))
     alike = torch.where(middle < middle.mean(), 0, (10 * middle).exp())
-    first, second = (torch.where(one < 0.4, 0, one) for one in (middle, early))
+    first, second = (one * F.hardtanh(0.5 + 20 * (one - 0.4), 0, 1) for one in (middle, early))
     assert 0 < (first == 0).float().mean() < 1
     y = 0
     for x in (first @ seen[10] / first.sum(1, keepdim=True), sum(seen[3:10])):
