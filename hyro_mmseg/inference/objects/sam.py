@@ -22,6 +22,7 @@ from hyro_mmseg.utils.precision import check_precision, fastest_precision, run_i
 _MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _PROMPTS_AT_ONCE = 8
 _SPECK, _HOLE = 0.02, 0.003  # as shares of the mask's area
+_DOUBTFUL, _SURE = 0.3, 2.0  # Either may have this share if none of its logits is so far from 0.
 
 CERTAIN = 8.0
 """The logit that stands for a mask that is known. SAM's own are about as large."""
@@ -154,7 +155,7 @@ def to_logits(mask: np.ndarray) -> np.ndarray:
 
 
 def without_specks(logits: np.ndarray, keep: np.ndarray | None = None) -> np.ndarray:
-    """Remove a mask's specks and fill its pinholes.
+    """Remove a mask's specks and fill its pinholes, and larger ones of which SAM is unsure.
 
     Args:
         keep: Cells as ``(n, 2)`` of x and y. A speck or a hole that has one of them stays.
@@ -162,7 +163,8 @@ def without_specks(logits: np.ndarray, keep: np.ndarray | None = None) -> np.nda
     area, cleaned = np.count_nonzero(logits > 0), logits.copy()
     for region, share, value in ((logits > 0, _SPECK, -CERTAIN), (logits <= 0, _HOLE, CERTAIN)):
         _, ids, stats, _ = cv2.connectedComponentsWithStats(region.view(np.uint8))
-        small = stats[:, cv2.CC_STAT_AREA] < share * area
+        is_sure = np.bincount(ids[np.abs(logits) > _SURE], minlength=len(stats)) > 0
+        small = stats[:, cv2.CC_STAT_AREA] < area * np.where(is_sure, share, _DOUBTFUL)
         if keep is not None:
             small[ids[keep[:, 1], keep[:, 0]]] = False
         cleaned[small[ids.astype(int)] & region] = value

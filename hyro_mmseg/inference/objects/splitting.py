@@ -38,7 +38,8 @@ MAX_OBJECTS = 100
 SMALLEST_REGION = 0.0005  # of the photo or tile
 _MORE_ROUNDS = 2  # of clicks on what no object explains
 _POSSIBLE = 0.2  # Beside an object, only a candidate with this score keeps the class.
-_LEAST_PURITY = 0.25  # A region that the ranker believes less than this loses its class.
+_LEAST_PURITY = 0.25  # A region that the ranker believes less than this loses its class,
+_LEAST_CONFIDENCE = 0.6  # and so does one in no object, if the label map is less sure than this.
 _SURE = 0.75  # An object with a lower score is doubtful, and gets a close look,
 _MOST_LOOKS = 6  # unless its view has more doubtful ones than this.
 _LOOK_WEIGHT = 40.0  # on the look's cosines, beside the logit of the ranker's score
@@ -133,9 +134,9 @@ def _clear_labels(
 ) -> None:
     """Give the nearest stuff what was turned down, and the objects with what spilt around them.
 
-    The rest of an object's region stays only where it may be another object.
-    A body part keeps all its labels, since too little of it is worse than too much. Only where a
-    detector has seen heads or faces is there enough evidence to label those anew.
+    The rest of an object's region stays only where it may be another object, and the label map is
+    sure of it. A body part keeps all its labels, since too little of it is worse than too much.
+    Only where a detector has seen heads or faces is there enough evidence to label those anew.
     """
     from scipy import ndimage
 
@@ -151,14 +152,17 @@ def _clear_labels(
         labels[shown & ~np.isin(labels, [*view.parts, IGNORE_INDEX])] = label
     doubted = np.flatnonzero(ranked.purities[: len(view.regions)] < _LEAST_PURITY)
     rows = np.concatenate([ranked.chosen, doubted])
-    for label in np.setdiff1d(candidates.labels[rows], view.body_parts):
+    for label in np.setdiff1d(candidates.labels, view.body_parts):
         covered = (candidates.logits[rows[candidates.labels[rows] == label]] > 0).any(0)
-        near = ndimage.distance_transform_edt(~covered) <= FRINGE
+        near = (ndimage.distance_transform_edt(~covered) <= FRINGE) & covered.any()
         is_possible = (candidates.labels == label) & (ranked.scores >= _POSSIBLE)
         possible = candidates.logits[is_possible] > 0
         is_apart = 2 * (possible & covered).sum((1, 2)) < (possible & ~covered).sum((1, 2))
         touched = view.regions[(view.regions & covered).any((1, 2))].any(0)
         near |= ndimage.binary_dilation(touched) & ~possible[is_apart].any(0)
+        pieces, count = ndimage.label(view.regions.any(0) & (view.labels == label) & ~near)
+        confidences = ndimage.mean(view.confidence, pieces, 1 + np.arange(count))
+        near |= ndimage.binary_dilation(np.r_[False, confidences < _LEAST_CONFIDENCE][pieces])
         np.copyto(labels, stuff, where=to_grid(near, labels.shape) & (labels == label))
 
 
