@@ -45,7 +45,10 @@ def label_features(
     """
     own_size, num_classes = (photo.shape[1], photo.shape[2]), len(query.vocabulary)
     size, places = size or own_size, protocol.tiles(own_size)
-    tiles = (score_prompts(model, one, query, protocol, own_size) for one in features)
+    tiles = (
+        score_prompts(model, one, place.of(photo), query, protocol)
+        for one, place in zip(features, places, strict=True)
+    )
     total = coarse = None
     scores: Iterable[ScoreMaps]
     if len(places) > 1:
@@ -76,17 +79,18 @@ def label_features(
 
 
 def score_prompts(
-    model: Segmentor, features: Features, query: Query, protocol: Protocol, size: tuple[int, int]
+    model: Segmentor, features: Features, tile: Tensor, query: Query, protocol: Protocol
 ) -> Iterable[ScoreMaps]:
-    """Decode a tile of a photo of that size into a map for each prompt, a few maps at a time."""
+    """Decode the features of a photo or a tile into a map for each prompt, a few maps at a time."""
     if protocol.shortlist and protocol.shortlist < len(set(query.classes)):
         query = shortlist(features.levels[-1], query, protocol.shortlist)
     if query.examples is None:
         logits, classes = model.decode(features, query), query.classes
     else:
         words = model.decode(features, query) if query.classes else None
-        logits, classes = query.examples(features, words, query.classes)
+        logits, classes = query.examples(tile, features, words, query.classes)
     if protocol.mode == 'windows':
+        size = tile.shape[1], tile.shape[2]
         return [_average_windows(logits.float(), classes, size, query, protocol)]
     return protocol.score_maps(logits, classes)
 
@@ -116,7 +120,8 @@ def look_closer(
     image = part[0].to(scores.maps)
     if photo.dtype == torch.uint8:
         image = model.normalise(image)
-    prompts = score_prompts(model, model.encode(protocol.views(image)), query, protocol, size)
+    features = model.encode(protocol.views(image))
+    prompts = score_prompts(model, features, window.of(photo), query, protocol)
     return merge_closer(scores, score_classes(prompts, protocol), window, size)
 
 

@@ -28,7 +28,7 @@ from hyro_mmseg.inference.nodata import keeping_alpha, trimmed, with_alpha
 from hyro_mmseg.inference.objects.boxes import Detectors
 from hyro_mmseg.inference.objects.choosing import add_described
 from hyro_mmseg.inference.objects.clicks import Points, check_prompt, read_clicks, select_object
-from hyro_mmseg.inference.objects.looks import Looks
+from hyro_mmseg.inference.objects.looks import Looks, has_siglip
 from hyro_mmseg.inference.objects.sam import Sam
 from hyro_mmseg.inference.objects.splitting import Objects, find_objects, things_of
 from hyro_mmseg.inference.pipeline import label_features
@@ -38,7 +38,6 @@ from hyro_mmseg.inference.words.query import Query, embed
 from hyro_mmseg.inference.words.resolving import Classes, resolve, resolve_literally
 from hyro_mmseg.io.folders import list_photos
 from hyro_mmseg.io.photos import Photo, given_path, read_photo
-from hyro_mmseg.models.backbones.siglip import SigLIPBackbone
 from hyro_mmseg.models.protocol import Protocol
 from hyro_mmseg.models.query import Templates
 from hyro_mmseg.options import DEFAULT_SAM, DEFAULTS, Options
@@ -282,8 +281,7 @@ class Predictor:
     ) -> Prediction:
         """Add objects to a finished result, as ``objects`` and ``tile`` do for a photo."""
         things = things_of(result.vocabulary, objects)
-        # Another model would have to download SigLIP for it.
-        looks = self.looks if isinstance(self.model.backbone, SigLIPBackbone) else None
+        looks = self.looks if has_siglip(self.model) else None
         found = find_objects(result, things, self.sam, self.detectors, tile, looks)
         return keeping_alpha(result, found)
 

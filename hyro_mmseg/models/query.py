@@ -18,7 +18,7 @@ from hyro_mmseg.vocabulary import Vocabulary
 Templates = str | Sequence[str] | None
 EMBEDDINGS = Path(__file__).parents[1] / 'assets' / 'words' / 'siglip2-embeddings.safetensors'
 WHOLE, PART, LOOSE_PART = 1, 2, 3
-Examples = Callable[[Features, Tensor | None, Sequence[int]], tuple[Tensor, list[int]]]
+Examples = Callable[[Tensor, Features, Tensor | None, Sequence[int]], tuple[Tensor, list[int]]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,8 +33,8 @@ class Query:
             sees that word. Only words that were read through the tree of concepts have places.
         roles: For each thing that is split into parts, whether the prompt names the ``WHOLE``, a
             ``PART``, a ``LOOSE_PART`` that is also seen without it, as a coat is, or (0) none.
-        examples: Takes features, with the words' logits and classes, and gives those two again
-            with the classes that have examples. Words are then optional.
+        examples: Takes a photo and its features, with the words' logits and classes, and gives
+            those two again with the classes that have examples. Words are then optional.
     """
 
     vocabulary: Vocabulary

@@ -13,19 +13,20 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hyro_mmseg.inference.examples.patches import Describer, Patches
+from hyro_mmseg.inference.examples.names import LEAST_DOUBT, MOST_DOUBT, Namer
+from hyro_mmseg.inference.examples.patches import Describer, Patches, marks_on
 from hyro_mmseg.io.samples import Sample
 from hyro_mmseg.models.decode_heads.base import Features
 
 _RIDGE = 3.5  # times the root of the number of photos
-_LOOK_ALIKE, _MORE_ALIKE_FOR_A_PART, _DOUBT = 0.6, 0.35, 0.2
+_LOOK_ALIKE, _DOUBT = 0.6, 0.2
 _TWIN, _TWIN_EDGE = 0.9, 0.3  # the likeness of a second thing's best patch, and of its others
 _NEGATIVE_WEIGHT = 2.0  # of a negative example's patch, beside a positive one's
 _RIVAL_PATCHES = 32  # from each example of another class
 _SMOOTHING = 15.0  # A score is averaged over the patches that look alike, by this softmax.
-_CUT, _HIGHEST_PEAK = 0.55, 1.0  # A class has what scores above this share of its best patch.
-_LEAST_FIT, _MORE_FOR_A_PART, _USUAL_OVERLAP = 0.26, 0.25, 0.5
-_BY_NAME = 0.04  # what a logit of the words counts for in the fit of a part
+_CUT, _HIGHEST_PEAK = 0.58, 1.0  # A class has what scores above this share of its best patch.
+_LEAST_FIT, _LEAST_FOR_A_VETO = 0.28, 0.58  # the mean score of a region that counts
+_USUAL_OVERLAP = 0.5
 _FADE = 12.0  # how fast the cut rises once a region fits too badly
 _LOGIT_SCALE = 12.0
 _MOST_BY_WORDS, _MOST_AGAINST_WORDS = 4.0, 2.5  # in logits
@@ -35,28 +36,29 @@ class Match(NamedTuple):
     """A regression that gives its examples' patches a score of about 1, and others about 0.
 
     Attributes:
-        names: ``(photos, words)``, the logits of the everyday words for each example's photo.
-        overlap: From 0 for a thing that stands alone to 1 for a part, which must fit better.
+        overlap: From 0 for a thing that stands alone to 1 for a part, whose name must agree too.
     """
 
     weights: Tensor
-    names: Tensor
+    examples: Sequence[Sample]
     overlap: float
+    least_fit: float = _LEAST_FIT
 
-    def logits(self, joined: Tensor, similar: Tensor, name: Callable[[Tensor], Tensor]) -> Tensor:
+    def logits(self, joined: Tensor, similar: Tensor, doubt: Callable[[Tensor], Tensor]) -> Tensor:
         """Map ``(views, patches, channels)`` to ``(views, patches)``, above 0 on the class.
 
-        A view shows the class if its best region fits well enough. Trousers look somewhat like a
-        skirt, so the fit is the mean score, less what the words that ``name`` it lose on examples.
+        A view shows the class if its best region scores well enough. The ``doubt`` of that
+        region's name may take a close look, so it is only asked for where it can decide.
         """
         scores = joined @ self.weights[:, None]
         scores = ((scores + similar @ scores) / 2)[..., 0]
         cut = _CUT * scores.amax(1, keepdim=True).clamp(1e-6, _HIGHEST_PEAK)
         region = scores * (scores > cut)
         mean = region.sum(1, keepdim=True) / (scores > cut).sum(1, keepdim=True).clamp(min=1)
-        by_name = (name(region).softmax(1) @ self.names.T).amax(1, keepdim=True)
-        needed = _LEAST_FIT + self.overlap * (_MORE_FOR_A_PART - _BY_NAME * by_name)
-        cut = cut + _FADE * (needed - mean).relu()
+        spare = mean - self.least_fit
+        is_open = (spare > self.overlap * LEAST_DOUBT) & (spare < self.overlap * MOST_DOUBT)
+        needed = self.overlap * (doubt(region) if is_open.any() else MOST_DOUBT)
+        cut = cut + _FADE * (needed - spare).relu()
         return (_LOGIT_SCALE * (scores - cut)).clamp(min=-_LOGIT_SCALE)
 
 
@@ -72,11 +74,13 @@ class Matcher:
     def __init__(
         self,
         describe: Describer,
+        namer: Namer,
         samples: Mapping[int, Sequence[Sample]],
         seen: Mapping[str, Patches],
         background: int | None,
     ) -> None:
-        self.samples, self._describe, self._background = samples, describe, background
+        self.samples, self._seen, self._background = samples, seen, background
+        self._describe, self._namer = describe, namer
         self._finds: dict[int, Match] = {}
         self._vetoes: dict[int, Match] = {}
         for index, own in samples.items():
@@ -84,12 +88,13 @@ class Matcher:
             others = (one for other in samples if other != index for one in samples[other])
             if shown:
                 rivals = [one for one in others if not one.is_negative]
-                self._finds[index] = fit(describe, seen, shown, denied, rivals)
+                self._finds[index] = fit(seen, shown, denied, rivals)
             if denied:
-                self._vetoes[index] = fit(describe, seen, denied, shown, (), is_particular=True)
+                veto = fit(seen, denied, shown, ())  # It is for what is very like those alone.
+                self._vetoes[index] = veto._replace(overlap=0, least_fit=_LEAST_FOR_A_VETO)
 
     def __call__(
-        self, features: Features, words: Tensor | None, classes: Sequence[int]
+        self, photo: Tensor, features: Features, words: Tensor | None, classes: Sequence[int]
     ) -> tuple[Tensor, list[int]]:
         """Add to the logits ``(views, prompts, h, w)`` of the words, which have those classes.
 
@@ -100,10 +105,11 @@ class Matcher:
         if words is None:
             classes = [] if self._background is None else [self._background]
             words = joined.new_zeros(len(joined), len(classes), *grid)
-        words, size = words.float(), words.shape[2:]
+        words, size, pixels = words.float(), words.shape[2:], photo.permute(1, 2, 0).cpu().numpy()
 
         def logits_of(match: Match) -> Tensor:
-            coarse = match.logits(joined, similar, partial(self._describe.name, patches))
+            doubt = partial(self._namer.doubt, pixels, patches, match.examples, self._seen)
+            coarse = match.logits(joined, similar, doubt)
             return F.interpolate(coarse.unflatten(1, grid)[:, None], size, mode='bilinear')
 
         def best_of(rows: list[int]) -> Tensor:
@@ -128,36 +134,33 @@ class Matcher:
 
 
 def fit(
-    describe: Describer,
     seen: Mapping[str, Patches],
     shown: Sequence[Sample],
     denied: Sequence[Sample],
     rivals: Sequence[Sample],
-    is_particular: bool = False,
 ) -> Match:
     """Fit a class to the examples that are ``shown``, against the rest of their photos.
 
     Args:
         seen: The patches of each photo, by its hash.
         denied, rivals: Its negative examples, and the examples of other classes.
-        is_particular: Find only what is very like those, and not all of their kind.
     """
-    rows, overlaps, names = [], [], []
+    rows, overlaps = [], []
     for key in dict.fromkeys(one.hashes[0] for one in shown):
         patches = seen[key]
-        inside, outside = _marks(shown, key, patches)
-        others = torch.maximum(outside, _marks([*denied, *rivals], key, patches)[0])
+        inside, outside = marks_on(patches, shown, key)
+        others = torch.maximum(outside, marks_on(patches, [*denied, *rivals], key)[0])
         joined = patches.joined()[0]
         known, likeness = others.maximum((inside > 0).float()), _likeness(joined, inside)
         around = known.maximum((likeness < _LOOK_ALIKE).float()) * (1 - inside)
         overlaps.append(overlap := _overlap(patches.trained[0], inside, around))
-        names.append(describe.name(patches, inside[None] ** 2))
         # One marks a sheep and not the flock, and the other sheep must not count against it.
-        unlike = (_LOOK_ALIKE + _MORE_ALIKE_FOR_A_PART * overlap - likeness) / _DOUBT
+        # The parts of one whole are all alike, so there it takes more to be left out.
+        unlike = (_LOOK_ALIKE + overlap**2 - likeness) / _DOUBT
         unlike = unlike.clamp(max=1) * ~_twins(likeness, inside, known)
         rows.append((joined, inside, known.maximum(unlike)))
     x, y, trust = map(torch.cat, zip(*rows, strict=True))
-    boost = max(1, float((trust * (1 - y)).sum() / y.sum())) ** 0.5  # or a small thing is lost
+    boost = max(1, float((trust * (1 - y)).sum() / y.sum())) ** 0.25  # or a small thing is lost
     rows = [(x, y, trust + (boost - 1) * y)]
     for group, most, weight in (
         (denied, None, _NEGATIVE_WEIGHT * boost),
@@ -165,29 +168,18 @@ def fit(
     ):
         for one in group:
             patches = seen[key := one.hashes[0]]
-            share = (_marks([one], key, patches)[0] - _marks(shown, key, patches)[0]).relu()
+            share = (marks_on(patches, [one], key)[0] - marks_on(patches, shown, key)[0]).relu()
             best = (share > share.max() / 2).nonzero()[:, 0]
             best = best[:: 1 + len(best) // most] if most else best
             own = Patches(*(part[0, best] for part in patches)).joined()
             rows.append((own, 0 * share[best], weight * share[best]))
     x, y, trust = map(torch.cat, zip(*rows, strict=True))
-    gram = (x * trust[:, None]).T @ x + _RIDGE * len(names) ** 0.5 * torch.eye(x.shape[1]).to(x)
+    ridge = _RIDGE * len(overlaps) ** 0.5
+    gram = (x * trust[:, None]).T @ x + ridge * torch.eye(x.shape[1]).to(x)
     target = (x.T @ (trust * y))[:, None].cpu()  # Not every accelerator has this solver.
     weights = torch.cholesky_solve(target, torch.linalg.cholesky(gram.cpu()))[:, 0].to(x)
     weights /= ((x @ weights) @ y / y.sum()).clamp(min=1e-6)
-    overlap = 1 if is_particular else sum(overlaps) / len(overlaps)
-    return Match(weights, torch.cat(names), overlap)
-
-
-def _marks(samples: Sequence[Sample], key: str, patches: Patches) -> Tensor:
-    """Give ``(2, patches)``: the union of the marks of those samples that are of that photo."""
-    count = patches.look.shape[1]
-    marks = [torch.zeros(2, count)]
-    for one in samples:
-        if one.hashes[0] == key:
-            shares = torch.tensor(one.marks) / 255
-            marks.append(F.adaptive_avg_pool2d(shares, math.isqrt(count)).flatten(1))
-    return torch.stack(marks).amax(0).to(patches.look)
+    return Match(weights, shown, sum(overlaps) / len(overlaps))
 
 
 def _likeness(joined: Tensor, inside: Tensor) -> Tensor:

@@ -1,11 +1,14 @@
 """Describing each patch of a photo, so that patches of the same kind of thing are alike."""
 
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hyro_mmseg.io.samples import Sample
 from hyro_mmseg.models.decode_heads.base import Features, on_grid
 from hyro_mmseg.models.query import read_templates, shipped_embeddings
 from hyro_mmseg.models.segmentor import Segmentor
@@ -37,10 +40,14 @@ class Patches(NamedTuple):
 
 
 class Describer:
-    """Turns a model's features into :class:`Patches`."""
+    """Turns a model's features into :class:`Patches`.
+
+    Attributes:
+        everyday: ``(words, channels)``, which gives those words' logits, if the model has them.
+    """
 
     def __init__(self, model: Segmentor) -> None:
-        self._trained = self._everyday = None
+        self._trained = self.everyday = None
         if (blend := model.zero_shot) is None:
             return
         self._trained = blend.logit_scale * blend.words.float()
@@ -48,10 +55,10 @@ class Describer:
         if words is not None:
             spread = (blend.words - blend.words.mean(0)).norm(dim=1).mean()
             scale = _EVERYDAY_SHARPNESS * blend.logit_scale * spread
-            self._everyday = scale * blend.centred(words.to(model.device))
+            self.everyday = scale * blend.centred(words.to(model.device))
             seeded = torch.Generator().manual_seed(0)
             projection = torch.randn(len(words), _EVERYDAY_WIDTH, generator=seeded, device='cpu')
-            self._projection = projection.to(self._everyday)
+            self._projection = projection.to(self.everyday)
 
     def __call__(self, features: Features) -> Patches:
         tap = features.levels[-2:][0]
@@ -60,20 +67,21 @@ class Describer:
         dense = _unit_rows(features.dense)
         if self._trained is not None:
             trained = _root_shares(_unit_rows(features.levels[-1]) @ self._trained.T)
-        if self._everyday is not None:
-            everyday = _root_shares(dense @ self._everyday.T)
+        if self.everyday is not None:
+            everyday = _root_shares(dense @ self.everyday.T)
             everyday = F.normalize(everyday @ self._projection, dim=-1)
         return Patches(look, trained, everyday, dense)
 
-    def name(self, patches: Patches, shares: Tensor) -> Tensor:
-        """Give the everyday words' logits, up to 0, for a region ``(views, patches)`` of each view.
 
-        A model that lacks those words gives every region the same one.
-        """
-        if self._everyday is None:
-            return shares.new_zeros(len(shares), 1)
-        logits = F.normalize((shares[:, None] @ patches.dense)[:, 0], dim=1) @ self._everyday.T
-        return logits - logits.amax(1, keepdim=True)
+def marks_on(patches: Patches, samples: Sequence[Sample], key: str) -> Tensor:
+    """Give ``(2, patches)``: the union of the marks of those samples that are of that photo."""
+    count = patches.look.shape[1]
+    marks = [torch.zeros(2, count)]
+    for one in samples:
+        if one.hashes[0] == key:
+            shares = torch.tensor(one.marks) / 255
+            marks.append(F.adaptive_avg_pool2d(shares, math.isqrt(count)).flatten(1))
+    return torch.stack(marks).amax(0).to(patches.look)
 
 
 def _unit_rows(level: Tensor) -> Tensor:

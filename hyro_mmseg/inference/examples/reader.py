@@ -10,7 +10,9 @@ from hyro_mmseg.inference.encoding import ImagePreparer
 from hyro_mmseg.inference.examples.classes import Shown
 from hyro_mmseg.inference.examples.example import Example, Select, read_example
 from hyro_mmseg.inference.examples.matching import Matcher
+from hyro_mmseg.inference.examples.names import Namer
 from hyro_mmseg.inference.examples.patches import Describer, Patches
+from hyro_mmseg.inference.objects.looks import Looks, has_siglip
 from hyro_mmseg.io.samples import Sample
 from hyro_mmseg.models.query import Query
 from hyro_mmseg.models.segmentor import Segmentor
@@ -30,6 +32,11 @@ class ExampleReader:
     @cached_property
     def _describe(self) -> Describer:
         return Describer(self._model)
+
+    @cached_property
+    def _namer(self) -> Namer:
+        can_look = has_siglip(self._model) and self._model.protocol.mode in ('whole', 'slide')
+        return Namer(self._describe.everyday, Looks(self._model) if can_look else None)
 
     def read(
         self,
@@ -68,5 +75,5 @@ class ExampleReader:
                 seen[key] = self._describe(self._model.encode(view))
             self._patches[sample] = seen[key]
         by_index = {vocabulary.names.index(name): own for name, own in samples.items()}
-        matcher = Matcher(self._describe, by_index, seen, vocabulary.background)
+        matcher = Matcher(self._describe, self._namer, by_index, seen, vocabulary.background)
         return replace(query, examples=matcher)

@@ -1,6 +1,7 @@
 """A close look at one object, which tells how well some words fit it."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import cv2
 import numpy as np
@@ -35,8 +36,8 @@ class Looks:
 
         One view has the object in its surroundings. In the other, those are grey and blurred.
         """
-        side = self._siglip.image_tower.image_size
-        seen = torch.stack([self.encode(*_views(pixels, one, side)) for one in objects])
+        crops = (self._crop(pixels, one) for one in objects)
+        seen = torch.stack([self.encode(np.stack([c, _alone(c, mask)]), mask) for c, mask in crops])
         text = self._siglip.encode_text([f'a photo of {phrase}.' for phrase in phrases])
         return (seen @ F.normalize(text.float(), dim=1).to(seen.device).T).cpu().numpy()
 
@@ -46,18 +47,22 @@ class Looks:
         Words of the same broad kind do not count, since a look may well call a coat a cape. The
         model must have SigLIP as its own backbone.
         """
-        vocabulary, side = result.vocabulary, self._siglip.image_tower.image_size
+        vocabulary = result.vocabulary
         rows = [row for row, prompt in enumerate(vocabulary.prompts) if is_word(prompt)]
         words = tuple(vocabulary.prompts[row] for row in rows)
         text, classes = self._model.embed_prompts(words), np.take(vocabulary.class_of_prompt, rows)
-        crops = (_views(result.image, one, side) for one in objects)
-        seen = torch.cat([self.encode(views[:1], mask) for views, mask in crops])
+        seen = torch.stack([self.embed(result.image, one) for one in objects])
         cosines = (seen @ F.normalize(text.float(), dim=1).T).cpu().numpy()
         is_own = np.array([[one.label] for one in objects]) == classes
         kinds = np.array([_broad_kind(word) for word in words])
         is_unlike = ~is_own & (kinds[is_own.argmax(1), None] != kinds)
         own, other = (cosines.max(1, where=mask, initial=-1) for mask in (is_own, is_unlike))
         return own - other
+
+    def embed(self, pixels: np.ndarray, one: Instance) -> Tensor:
+        """Give the unit embedding of an object in its surroundings."""
+        crop, mask = self._crop(pixels, one)
+        return self.encode(crop[None], mask)[0]
 
     def encode(self, views: np.ndarray, mask: np.ndarray) -> Tensor:
         """Give unit embeddings of RGB ``(V, S, S, 3)``, pooled over the patches of a mask."""
@@ -70,22 +75,30 @@ class Looks:
         pooled = head.attention(probe, patches, patches, attn_mask=weights.log().view(1, -1))[0][0]
         return F.normalize((pooled + head.mlp(head.layernorm(pooled))).float(), dim=1)
 
+    def _crop(self, pixels: np.ndarray, one: Instance) -> tuple[np.ndarray, np.ndarray]:
+        """Cut out a square around an object, and its mask, at the size that SigLIP takes."""
+        side, (start, end) = self._siglip.image_tower.image_size, np.reshape(one.box, (2, 2))
+        size = np.minimum((1 + 2 * _MARGIN) * (end - start).max(), one.shape[::-1]).astype(int)
+        left, top = np.clip((start + end - size) // 2, 0, one.shape[::-1] - size)
+        window = np.s_[top : top + size[1], left : left + size[0]]
+        method = cv2.INTER_AREA if size.max() > side else cv2.INTER_CUBIC
+        crop = cv2.resize(pixels[window], (side, side), interpolation=method)
+        return crop, cv2.resize(one.mask[window].astype(np.float32), (side, side))
 
+
+def has_siglip(model: Segmentor) -> bool:
+    """Whether a close look needs no further download."""
+    return isinstance(model.backbone, SigLIPBackbone)
+
+
+@cache
 def _broad_kind(word: str) -> str:
     """Give ``clothing`` for a coat, and the word itself if the tree lacks it."""
     tree = concept_tree()
     return tree.lineage(concept)[-1] if (concept := tree.find_noun(word)) else word
 
 
-def _views(pixels: np.ndarray, one: Instance, side: int) -> tuple[np.ndarray, np.ndarray]:
-    """Cut the two views ``(2, side, side, 3)`` of an object, with its mask ``(side, side)``."""
-    start, end = np.reshape(one.box, (2, 2))
-    size = np.minimum((1 + 2 * _MARGIN) * (end - start).max(), one.shape[::-1]).astype(int)
-    left, top = np.clip((start + end - size) // 2, 0, one.shape[::-1] - size)
-    window = np.s_[top : top + size[1], left : left + size[0]]
-    method = cv2.INTER_AREA if size.max() > side else cv2.INTER_CUBIC
-    crop = cv2.resize(pixels[window], (side, side), interpolation=method)
-    mask = cv2.resize(one.mask[window].astype(np.float32), (side, side))
-    grey = cv2.GaussianBlur(cv2.cvtColor(crop, cv2.COLOR_RGB2GRAY), (0, 0), _BLUR * side)
-    alone = np.where(mask[..., None] > 0.5, crop, grey[..., None])
-    return np.stack([crop, alone]), mask
+def _alone(crop: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """Make all but the object grey and blurred."""
+    grey = cv2.GaussianBlur(cv2.cvtColor(crop, cv2.COLOR_RGB2GRAY), (0, 0), _BLUR * len(crop))
+    return np.where(mask[..., None] > 0.5, crop, grey[..., None])
