@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hyro_mmseg.inference.examples.names import LEAST_DOUBT, MOST_DOUBT, Namer
+from hyro_mmseg.inference.examples.names import Namer
 from hyro_mmseg.inference.examples.patches import Describer, Patches, marks_on
 from hyro_mmseg.io.samples import Sample
 from hyro_mmseg.models.decode_heads.base import Features
@@ -25,7 +25,7 @@ _NEGATIVE_WEIGHT = 2.0  # of a negative example's patch, beside a positive one's
 _RIVAL_PATCHES = 32  # from each example of another class
 _SMOOTHING = 15.0  # A score is averaged over the patches that look alike, by this softmax.
 _CUT, _HIGHEST_PEAK = 0.58, 1.0  # A class has what scores above this share of its best patch.
-_LEAST_FIT, _LEAST_FOR_A_VETO = 0.28, 0.58  # the mean score of a region that counts
+_LEAST_FIT, _LEAST_FOR_A_VETO = 0.25, 0.58  # the mean score of a region that counts
 _USUAL_OVERLAP = 0.5
 _FADE = 12.0  # how fast the cut rises once a region fits too badly
 _LOGIT_SCALE = 12.0
@@ -56,8 +56,8 @@ class Match(NamedTuple):
         region = scores * (scores > cut)
         mean = region.sum(1, keepdim=True) / (scores > cut).sum(1, keepdim=True).clamp(min=1)
         spare = mean - self.least_fit
-        is_open = (spare > self.overlap * LEAST_DOUBT) & (spare < self.overlap * MOST_DOUBT)
-        needed = self.overlap * (doubt(region) if is_open.any() else MOST_DOUBT)
+        is_open = (spare > 0) & (spare < self.overlap)
+        needed = self.overlap * (doubt(region) if is_open.any() else 1)
         cut = cut + _FADE * (needed - spare).relu()
         return (_LOGIT_SCALE * (scores - cut)).clamp(min=-_LOGIT_SCALE)
 

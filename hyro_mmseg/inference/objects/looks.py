@@ -59,9 +59,9 @@ class Looks:
         own, other = (cosines.max(1, where=mask, initial=-1) for mask in (is_own, is_unlike))
         return own - other
 
-    def embed(self, pixels: np.ndarray, one: Instance) -> Tensor:
-        """Give the unit embedding of an object in its surroundings."""
-        crop, mask = self._crop(pixels, one)
+    def embed(self, pixels: np.ndarray, one: Instance, least: float = 0) -> Tensor:
+        """Give the unit embedding of an object, in a view of at ``least`` that share of the photo."""
+        crop, mask = self._crop(pixels, one, least)
         return self.encode(crop[None], mask)[0]
 
     def encode(self, views: np.ndarray, mask: np.ndarray) -> Tensor:
@@ -75,10 +75,13 @@ class Looks:
         pooled = head.attention(probe, patches, patches, attn_mask=weights.log().view(1, -1))[0][0]
         return F.normalize((pooled + head.mlp(head.layernorm(pooled))).float(), dim=1)
 
-    def _crop(self, pixels: np.ndarray, one: Instance) -> tuple[np.ndarray, np.ndarray]:
+    def _crop(
+        self, pixels: np.ndarray, one: Instance, least: float = 0
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Cut out a square around an object, and its mask, at the size that SigLIP takes."""
         side, (start, end) = self._siglip.image_tower.image_size, np.reshape(one.box, (2, 2))
-        size = np.minimum((1 + 2 * _MARGIN) * (end - start).max(), one.shape[::-1]).astype(int)
+        wanted = max((1 + 2 * _MARGIN) * (end - start).max(), least * max(one.shape))
+        size = np.minimum(wanted, one.shape[::-1]).astype(int)
         left, top = np.clip((start + end - size) // 2, 0, one.shape[::-1] - size)
         window = np.s_[top : top + size[1], left : left + size[0]]
         method = cv2.INTER_AREA if size.max() > side else cv2.INTER_CUBIC
