@@ -5,9 +5,14 @@ from unittest import mock
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from hyro_mmseg import Example, InputError, Predictor, label_video
+from hyro_mmseg.inference.examples.example import sample_of
+from hyro_mmseg.inference.examples.matching import Match
+from hyro_mmseg.inference.examples.names import Namer
+from hyro_mmseg.inference.examples.patches import Patches
 from tests.sams import ColourSam
 
 RED, GREEN, PINK, BLUE = (230, 20, 20), (20, 200, 20), (250, 70, 90), (20, 40, 160)
@@ -63,6 +68,41 @@ def test_every_way_of_marking_carries_over_to_another_photo(predictor, tmp_path)
 def test_a_photo_without_the_thing_gives_nothing(predictor, mine):
     result = predictor(scene((GREEN, A)), mine)
     assert result.areas == {'item 7': 0, 'background': 1}
+
+
+def test_a_close_look_at_the_best_piece_tells_whether_a_find_has_the_examples_name():
+    def embed(pixels, one, least):
+        colour = np.median(pixels[one.mask], axis=0)
+        return torch.tensor([colour[0] > 128, colour[1] > 128]).float()
+
+    looks = mock.Mock(embed=mock.Mock(side_effect=embed))
+    namer, example = Namer(20 * torch.eye(2), looks), sample_of(SHOWN, inside(A))
+    alike = Patches(*[torch.tensor([1.0, 0.0]).expand(1, 64, 2)] * 4)
+
+    def doubt(red, green):
+        shares = torch.tensor(red * inside(B) + green * inside(C))[6::12, 6::12].float()
+        return namer.doubt(OTHER, alike, [example], {example.hashes[0]: alike}, shares.view(1, 64))
+
+    assert float(doubt(red=1.0, green=0.8)) == pytest.approx(0, abs=1e-4)
+    assert float(doubt(red=0.8, green=1.0)) == 1
+    assert looks.embed.call_count == 3  # The example is looked at once.
+
+
+@pytest.mark.parametrize(
+    ('score', 'overlap', 'doubt', 'is_asked', 'is_found'),
+    [
+        (0.6, 0.9, 0.1, True, True),
+        (0.6, 0.9, 0.8, True, False),
+        (0.6, 0.2, 0.8, False, True),
+        (0.1, 0.9, 0.0, False, False),
+    ],
+)
+def test_only_a_middling_find_of_a_part_needs_the_right_name(
+    score, overlap, doubt, is_asked, is_found
+):
+    ask, patches = mock.Mock(return_value=doubt), torch.tensor([[[score], [0.0]]])
+    logits = Match(torch.ones(1), (), overlap).logits(patches, torch.eye(2)[None], ask)
+    assert (ask.called, (logits[0] > 0).tolist()) == (is_asked, [is_found, False])
 
 
 def test_unmarked_twins_are_found_and_counted_whatever_the_name(predictor):

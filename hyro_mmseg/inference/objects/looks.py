@@ -80,7 +80,7 @@ class Looks:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Cut out a square around an object, and its mask, at the size that SigLIP takes."""
         side, (start, end) = self._siglip.image_tower.image_size, np.reshape(one.box, (2, 2))
-        wanted = max((1 + 2 * _MARGIN) * (end - start).max(), least * max(one.shape))
+        wanted = max((1 + 2 * _MARGIN) * (end - start).max(), least * max(one.shape), 1)
         size = np.minimum(wanted, one.shape[::-1]).astype(int)
         left, top = np.clip((start + end - size) // 2, 0, one.shape[::-1] - size)
         window = np.s_[top : top + size[1], left : left + size[0]]

@@ -21,7 +21,7 @@ from hyro_mmseg.utils.precision import check_precision, fastest_precision, run_i
 
 _MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _PROMPTS_AT_ONCE = 8
-_SPECK, _HOLE = 0.02, 0.003  # as shares of the mask's area
+_SPECK, _HOLE = 0.02, 0.003  # as shares of the mask's largest piece
 _DOUBTFUL, _SURE = 0.3, 2.0  # Either may have this share if none of its logits is so far from 0.
 
 CERTAIN = 8.0
@@ -160,12 +160,13 @@ def without_specks(logits: np.ndarray, keep: np.ndarray | None = None) -> np.nda
     Args:
         keep: Cells as ``(n, 2)`` of x and y. A speck or a hole that has one of them stays.
     """
-    area, cleaned = np.count_nonzero(logits > 0), logits.copy()
+    cleaned, largest = logits.copy(), 0
     for region, share, value in ((logits > 0, _SPECK, -CERTAIN), (logits <= 0, _HOLE, CERTAIN)):
         _, ids, stats, _ = cv2.connectedComponentsWithStats(region.view(np.uint8))
-        is_sure = np.bincount(ids[np.abs(logits) > _SURE], minlength=len(stats)) > 0
-        small = stats[:, cv2.CC_STAT_AREA] < area * np.where(is_sure, share, _DOUBTFUL)
-        small[stats[:, cv2.CC_STAT_AREA] == stats[1:, cv2.CC_STAT_AREA].max(initial=0)] = False
+        areas = stats[:, cv2.CC_STAT_AREA]
+        largest = largest or areas[1:].max(initial=1)
+        is_sure = np.bincount(ids[np.abs(logits) > _SURE], minlength=len(areas)) > 0
+        small = areas < largest * np.where(is_sure, share, _DOUBTFUL)
         if keep is not None:
             small[ids[keep[:, 1], keep[:, 0]]] = False
         cleaned[small[ids.astype(int)] & region] = value

@@ -7,6 +7,7 @@ import pytest
 
 from hyro_mmseg import IGNORE_INDEX, InputError, Prediction, Vocabulary
 from hyro_mmseg.inference.objects import splitting
+from hyro_mmseg.inference.objects.sam import without_specks
 
 CLASSES = Vocabulary.of(['sheep', 'dog', 'grass', 'sky'])
 WHITE, BROWN, GREEN, BLUE = (250, 250, 250), (140, 70, 10), (20, 160, 20), (90, 140, 250)
@@ -39,6 +40,35 @@ def test_touching_things_are_split_and_get_their_true_edges(predictor):
     truth = meadow(boxes).labels
     assert (result.labels != truth).sum() < (before.labels != truth).sum() / 5
     assert before.objects is None and (before.labels == meadow(boxes, spill=4).labels).all()
+
+
+@pytest.mark.parametrize(('logit', 'stays'), [(1.0, False), (5.0, True)])
+def test_a_further_piece_or_a_hole_stays_only_if_sam_is_sure_of_it(logit, stays):
+    logits = np.full((40, 60), -8, np.float32)
+    logits[5:35, 5:35], logits[10:20, 10:20], logits[10:20, 45:55] = 8, -logit, logit
+    mask = without_specks(logits) > 0
+    assert (mask[15, 50], not mask[15, 15], mask[30, 30]) == (stays, stays, True)
+
+
+def test_a_mask_of_only_unsure_pieces_is_not_emptied():
+    logits = np.tile(np.float32([1, 1, -1, -1]), (8, 10))
+    np.testing.assert_array_equal(without_specks(logits)[:, ::4] > 0, True)
+
+
+@pytest.mark.parametrize(('confidence', 'stays'), [(0.55, False), (0.9, True)])
+def test_labels_in_no_object_stay_only_if_the_label_map_is_sure(
+    predictor, monkeypatch, confidence, stays
+):
+    def no_object(candidates, view):
+        count = len(candidates.labels)
+        return splitting.Ranked(np.zeros(count), np.ones(count), np.zeros(0, int))
+
+    monkeypatch.setattr(splitting, 'rank', no_object)
+    before = meadow([(40, 70, 120, 180)])
+    before.confidence[:] = confidence
+    result = predictor.find_objects(before)
+    assert result.objects == []
+    np.testing.assert_array_equal(result.labels, before.labels if stays else meadow([]).labels)
 
 
 def test_nodata_is_in_no_object_and_does_not_grow(predictor):
