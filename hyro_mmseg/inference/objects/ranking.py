@@ -21,6 +21,7 @@ LOWEST_SCORE = 0.35
 
 _AMONG_THE_BEST = 0.7  # of the odds of a class's strongest box
 _MOST_OVERLAP = 0.4  # of the smaller of two masks of a class
+_MOST_BORDER = 0.5  # A mask with more of its view's border than this may be a backdrop.
 _MOST_IOU = 0.4  # of masks of two classes, since a cup may lie within its table's outline
 
 
@@ -46,6 +47,7 @@ def rank(candidates: Candidates, view: View) -> Ranked:
     shared = shared_cells(candidates.logits > 0)
     scores, purities = run_ranker(describe(candidates, view, shared)).T
     scores[view.spills(candidates.logits > 0, candidates.labels) & (candidates.boxes < 0)] = 0
+    scores[_backdrops(candidates, shared, scores)] = 0
     areas, labels, chosen = shared.diagonal(), candidates.labels, []
     is_group, members = _groups(candidates, view, shared, purities)
     for row in members:  # It is as good as its group, so that no stray piece of that displaces it.
@@ -60,6 +62,20 @@ def rank(candidates: Candidates, view: View) -> Ranked:
             repeats = shared[row] > _MOST_IOU * (areas + areas[row] - shared[row])
             free &= ~np.where(labels == labels[row], overlaps, repeats & (is_part == is_part[row]))
     return Ranked(scores, purities, np.array(chosen, int))
+
+
+def _backdrops(candidates: Candidates, shared: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Whether each mask is only what lies around a better one of its class, or a piece of that.
+
+    A thing that nearly fills a photo gives its class to the plain backdrop too, and SAM outlines
+    that as readily as any object. A detector does not, so its boxes are believed.
+    """
+    masks, labels = candidates.logits > 0, candidates.labels
+    border = np.concatenate([masks[:, 0], masks[:, -1], masks[:, :, 0], masks[:, :, -1]], axis=1)
+    is_kin, areas = labels[:, None] == labels, shared.diagonal()
+    has_better = (is_kin & (5 * shared < areas) & (scores > scores[:, None])).any(1)
+    is_around = (border.mean(1) > _MOST_BORDER) & has_better & (candidates.boxes < 0)
+    return (is_kin & (shared > 0.8 * areas))[is_around].any(0) & (candidates.boxes < 0)
 
 
 def _groups(

@@ -152,7 +152,7 @@ def _clear_labels(
         labels[shown & ~np.isin(labels, [*view.parts, IGNORE_INDEX])] = label
     doubted = np.flatnonzero(ranked.purities[: len(view.regions)] < _LEAST_PURITY)
     rows = np.concatenate([ranked.chosen, doubted])
-    for label in np.setdiff1d(candidates.labels, view.body_parts):
+    for label in np.setdiff1d(np.intersect1d(coarse, things), view.body_parts):
         covered = (candidates.logits[rows[candidates.labels[rows] == label]] > 0).any(0)
         near = (ndimage.distance_transform_edt(~covered) <= FRINGE) & covered.any()
         is_possible = (candidates.labels == label) & (ranked.scores >= _POSSIBLE)
@@ -160,9 +160,9 @@ def _clear_labels(
         is_apart = 2 * (possible & covered).sum((1, 2)) < (possible & ~covered).sum((1, 2))
         touched = view.regions[(view.regions & covered).any((1, 2))].any(0)
         near |= ndimage.binary_dilation(touched) & ~possible[is_apart].any(0)
-        pieces, count = ndimage.label(view.regions.any(0) & (view.labels == label) & ~near)
+        pieces, count = ndimage.label((view.labels == label) & ~near)
         confidences = ndimage.mean(view.confidence, pieces, 1 + np.arange(count))
-        near |= ndimage.binary_dilation(np.r_[False, confidences < _LEAST_CONFIDENCE][pieces])
+        near |= ~ndimage.binary_dilation(np.r_[False, confidences >= _LEAST_CONFIDENCE][pieces])
         np.copyto(labels, stuff, where=to_grid(near, labels.shape) & (labels == label))
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from hyro_mmseg import IGNORE_INDEX, InputError, Prediction, Vocabulary
-from hyro_mmseg.inference.objects import splitting
+from hyro_mmseg.inference.objects import ranking, splitting
 from hyro_mmseg.inference.objects.sam import without_specks
 
 CLASSES = Vocabulary.of(['sheep', 'dog', 'grass', 'sky'])
@@ -69,6 +69,20 @@ def test_labels_in_no_object_stay_only_if_the_label_map_is_sure(
     result = predictor.find_objects(before)
     assert result.objects == []
     np.testing.assert_array_equal(result.labels, before.labels if stays else meadow([]).labels)
+
+
+def test_a_plain_backdrop_that_took_the_class_is_no_second_object(predictor, monkeypatch):
+    def trusting(cues):  # Each of SAM's masks is believed, and the smaller the more.
+        scores = (0.7 - cues['size'] / 20) * (cues['quality'] > 0) * (cues['size'] > -2)
+        return np.column_stack([scores * (cues['size'] < -0.2), np.ones_like(scores)])
+
+    monkeypatch.setattr(ranking, 'run_ranker', trusting)
+    before = meadow([box := (80, 60, 250, 190)])
+    before.image[:30], before.labels[:] = GREEN, 0
+    before.labels[:8, :8] = 2
+    result = predictor.find_objects(before)
+    assert np.abs(np.subtract([one.box for one in result.objects], [box])).max() <= 1
+    assert (result.labels == 0).sum() < 1.05 * result.objects[0].area
 
 
 def test_nodata_is_in_no_object_and_does_not_grow(predictor):
