@@ -19,7 +19,7 @@ from hyro_mmseg.io.samples import Sample
 from hyro_mmseg.models.decode_heads.base import Features
 
 _RIDGE = 3.5  # times the root of the number of photos
-_LOOK_ALIKE, _DOUBT = 0.6, 0.2
+_LOOK_ALIKE, _RAMP = 0.6, 0.2  # An unmarked patch counts less as its likeness nears the first.
 _TWIN, _TWIN_EDGE = 0.9, 0.3  # the likeness of a second thing's best patch, and of its others
 _NEGATIVE_WEIGHT = 2.0  # of a negative example's patch, beside a positive one's
 _RIVAL_PATCHES = 32  # from each example of another class
@@ -155,8 +155,8 @@ def fit(
         around = known.maximum((likeness < _LOOK_ALIKE).float()) * (1 - inside)
         overlaps.append(overlap := _overlap(patches.trained[0], inside, around))
         # One marks a sheep and not the flock, and the other sheep must not count against it.
-        # The parts of one whole are all alike, so there it takes more to be left out.
-        unlike = (_LOOK_ALIKE + overlap**2 - likeness) / _DOUBT
+        # But all the parts of a car are somewhat alike, so around a part more patches count.
+        unlike = (_LOOK_ALIKE + overlap**2 - likeness) / _RAMP
         unlike = unlike.clamp(max=1) * ~_twins(likeness, inside, known)
         rows.append((joined, inside, known.maximum(unlike)))
     x, y, trust = map(torch.cat, zip(*rows, strict=True))
