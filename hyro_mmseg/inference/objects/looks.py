@@ -60,7 +60,7 @@ class Looks:
         return own - other
 
     def embed(self, pixels: np.ndarray, one: Instance, least: float = 0) -> Tensor:
-        """Give the unit embedding of an object, in a view of at ``least`` that share of the photo."""
+        """Give an object's unit embedding. The view spans at ``least`` that share of the photo."""
         crop, mask = self._crop(pixels, one, least)
         return self.encode(crop[None], mask)[0]
 
