@@ -44,10 +44,11 @@ def rank(candidates: Candidates, view: View) -> Ranked:
 
     A part, such as a coat, never repeats the thing that it lies on.
     """
-    shared = shared_cells(candidates.logits > 0)
+    masks = candidates.logits > 0
+    shared = shared_cells(masks)
     scores, purities = run_ranker(describe(candidates, view, shared)).T
-    scores[view.spills(candidates.logits > 0, candidates.labels) & (candidates.boxes < 0)] = 0
-    scores[_backdrops(candidates, shared, scores)] = 0
+    scores[view.spills(masks, candidates.labels) & (candidates.boxes < 0)] = 0
+    scores[_backdrops(candidates, masks, shared, scores)] = 0
     areas, labels, chosen = shared.diagonal(), candidates.labels, []
     is_group, members = _groups(candidates, view, shared, purities)
     for row in members:  # It is as good as its group, so that no stray piece of that displaces it.
@@ -64,18 +65,20 @@ def rank(candidates: Candidates, view: View) -> Ranked:
     return Ranked(scores, purities, np.array(chosen, int))
 
 
-def _backdrops(candidates: Candidates, shared: np.ndarray, scores: np.ndarray) -> np.ndarray:
+def _backdrops(
+    candidates: Candidates, masks: np.ndarray, shared: np.ndarray, scores: np.ndarray
+) -> np.ndarray:
     """Whether each mask is only what lies around a better one of its class, or a piece of that.
 
     A thing that nearly fills a photo gives its class to the plain backdrop too, and SAM outlines
     that as readily as any object. A detector does not, so its boxes are believed.
     """
-    masks, labels = candidates.logits > 0, candidates.labels
+    labels, has_no_box = candidates.labels, candidates.boxes < 0
     border = np.concatenate([masks[:, 0], masks[:, -1], masks[:, :, 0], masks[:, :, -1]], axis=1)
     is_kin, areas = labels[:, None] == labels, shared.diagonal()
     has_better = (is_kin & (5 * shared < areas) & (scores > scores[:, None])).any(1)
-    is_around = (border.mean(1) > _MOST_BORDER) & has_better & (candidates.boxes < 0)
-    return (is_kin & (shared > 0.8 * areas))[is_around].any(0) & (candidates.boxes < 0)
+    is_around = (border.mean(1) > _MOST_BORDER) & has_better & has_no_box
+    return (is_kin & (shared > 0.8 * areas))[is_around].any(0) & has_no_box
 
 
 def _groups(
