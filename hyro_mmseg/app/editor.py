@@ -17,9 +17,9 @@ from hyro_mmseg.errors import InputError
 from hyro_mmseg.inference.examples.example import sample_of
 from hyro_mmseg.inference.words.concepts import countable_classes
 from hyro_mmseg.io.output.folder import UPLOADS, Entry
-from hyro_mmseg.io.output.labels import renumbered
 from hyro_mmseg.io.photos import read_photo
 from hyro_mmseg.options import DEFAULTS
+from hyro_mmseg.results.editing import renumbered
 from hyro_mmseg.results.instance import bounding_box
 from hyro_mmseg.results.prediction import Prediction
 from hyro_mmseg.vocabulary import BACKGROUND, Vocabulary

@@ -10,7 +10,7 @@ import numpy as np
 from hyro_mmseg.app.questions import Question
 from hyro_mmseg.app.tools import Canvas, Reminder
 from hyro_mmseg.io.output.folder import Entry
-from hyro_mmseg.io.output.labels import renumbered
+from hyro_mmseg.results.editing import renumbered
 from hyro_mmseg.results.prediction import Prediction
 from hyro_mmseg.vocabulary import Vocabulary
 

@@ -28,6 +28,7 @@ from hyro_mmseg.io.rasters.maps import read_pieces, write_maps
 from hyro_mmseg.io.rasters.pieces import Piece
 from hyro_mmseg.io.video.frames import Frame, FramePrediction, open_frames
 from hyro_mmseg.options import DEFAULTS, OPACITY
+from hyro_mmseg.results.editing import renumbered
 from hyro_mmseg.results.prediction import LABELS_SUFFIX, MAP_SUFFIX, OVERLAY_SUFFIX, Prediction
 from hyro_mmseg.utils.atomic import WriteError
 from hyro_mmseg.utils.hashes import hash_values
@@ -149,7 +150,7 @@ class Exports:
     def read(self, record: Record, now: Stored, picture: Picture | None) -> Prediction:
         """Read a result in the folder's classes. Without a picture, its photo is black."""
         result = labels.read_labels(self.manifest, record, now.name)
-        result = labels.renumbered(result, self.vocabulary)
+        result = renumbered(result, self.vocabulary)
         if picture and picture.pixels.shape[:2] != result.labels.shape:
             raise InputError(f'{self.folder / now.name} no longer has the size of its photo.')
         if picture:

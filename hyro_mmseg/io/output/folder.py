@@ -20,6 +20,7 @@ from hyro_mmseg.io.output.migration import is_output_folder as is_output_folder
 from hyro_mmseg.io.output.request import Request, request_key, set_classes, set_request
 from hyro_mmseg.options import OPACITY, Options
 from hyro_mmseg.results.cutouts import Backdrop
+from hyro_mmseg.results.editing import renumbered, with_objects
 from hyro_mmseg.results.prediction import Prediction
 from hyro_mmseg.utils import atomic
 from hyro_mmseg.utils.paths import local_path
@@ -232,10 +233,12 @@ class OutputFolder:
             vocabulary = self._exports.vocabulary
             if unknown := set(_used_names(prediction)) - set(vocabulary.names):
                 raise InputError(f'{min(unknown)!r} is not one of the classes.')
-            result = labels.renumbered(prediction, vocabulary)
-            if result.objects is None:
-                with suppress(InputError):  # A damaged result can be corrected too.
-                    result = labels.with_objects(result, self._exports.read(record, now, None))
+            result = renumbered(prediction, vocabulary)
+            with suppress(InputError):  # A damaged result can be corrected too.
+                old = self._exports.read(record, now, None) if result.objects is None else None
+                if old and old.objects is not None:
+                    was_thing = np.isin(old.labels, old.things)
+                    result = with_objects(result, old.objects, old.things, was_thing)
             labels.replace_labels(
                 self._manifest, record, result, None if draft else painted, not draft
             )

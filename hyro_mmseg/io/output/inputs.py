@@ -13,6 +13,7 @@ from typing import NamedTuple
 from hyro_mmseg.errors import InputError, first_few
 from hyro_mmseg.io.folders import list_photos
 from hyro_mmseg.io.formats import writer_class
+from hyro_mmseg.io.formats.objects import OBJECTS_SUFFIX
 from hyro_mmseg.io.formats.writer import JPEG_SUFFIXES
 from hyro_mmseg.io.output import migration
 from hyro_mmseg.io.output.exports import (
@@ -22,7 +23,7 @@ from hyro_mmseg.io.output.exports import (
     frame_stem,
     listing_paths,
 )
-from hyro_mmseg.io.output.labels import LABELS, OBJECTS_SUFFIX, OVERLAY, PHOTO, stored
+from hyro_mmseg.io.output.labels import LABELS, OVERLAY, PHOTO, stored
 from hyro_mmseg.io.output.manifest import AN_INPUT, UNKNOWN, Line, Manifest, Record, folded, refusal
 from hyro_mmseg.results.prediction import LABELS_SUFFIX, OVERLAY_SUFFIX
 from hyro_mmseg.utils.hashes import UNREADABLE, hash_values

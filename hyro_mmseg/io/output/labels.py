@@ -10,16 +10,15 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from hyro_mmseg.errors import InputError, reason
-from hyro_mmseg.io.formats.coco import decode_mask, encode_mask
+from hyro_mmseg.errors import InputError
+from hyro_mmseg.io.formats.objects import OBJECTS_SUFFIX, objects_text, with_stored_objects
 from hyro_mmseg.io.output.manifest import Drafts, Manifest, Part, Record
 from hyro_mmseg.io.rasters import open_raster
-from hyro_mmseg.results.instance import Instance
 from hyro_mmseg.results.prediction import LABELS_SUFFIX, MAP_SUFFIX, Prediction, save_labels
 from hyro_mmseg.utils.hashes import file_digest, hash_values
 from hyro_mmseg.vocabulary import IGNORE_INDEX, Vocabulary
 
-OBJECTS_SUFFIX, PAINTED_SUFFIX = '.objects.json', '.painted.png'
+PAINTED_SUFFIX = '.painted.png'
 LABELS, OVERLAY, PHOTO = 'labels', 'overlay', 'photo'  # The other parts are named after formats.
 
 
@@ -76,19 +75,7 @@ def write_labels(
         with part.writing(Path(f'{stem}{PAINTED_SUFFIX}')) as draft:
             Image.fromarray(painted.astype(bool)).save(draft)
     if prediction.objects is not None:
-        objects = [
-            {
-                'label': one.label,
-                'score': float(one.score),
-                'track_id': one.track_id,
-                'segmentation': encode_mask(one.mask),
-            }
-            for one in prediction.objects
-        ]
-        # `thing_pixels` later tells what a correction has painted in.
-        pixels = encode_mask(np.isin(prediction.labels, prediction.things))
-        content = {'things': prediction.things, 'objects': objects, 'thing_pixels': pixels}
-        part.write_text(Path(f'{stem}{OBJECTS_SUFFIX}'), json.dumps(content))
+        part.write_text(Path(f'{stem}{OBJECTS_SUFFIX}'), objects_text(prediction))
 
 
 def draft_version(drafts: Drafts) -> str:
@@ -164,104 +151,6 @@ def read_labels(manifest: Manifest, record: Record, name: str) -> Prediction:
     result = Prediction(labels, None, black, vocabulary, None, means.take(labels, mode='clip'))
     path = manifest.folder / f'{record.stem}{OBJECTS_SUFFIX}'
     return with_stored_objects(result, path) if path.is_file() else result
-
-
-def renumbered(prediction: Prediction, vocabulary: Vocabulary) -> Prediction:
-    """Number a result's classes as ``vocabulary`` does. One that it lacks becomes unlabelled."""
-    old, new = prediction.vocabulary.names, vocabulary.names
-    if new[: len(old)] == old:
-        return replace(prediction, vocabulary=vocabulary)
-    index = {name: number for number, name in reversed([*enumerate(new)])}
-    table = [*(index.get(name, IGNORE_INDEX) for name in old), IGNORE_INDEX]
-    objects = prediction.objects and sorted(
-        (replace(one, label=index[one.name]) for one in prediction.objects if one.name in index),
-        key=lambda one: one.label or 0,
-    )
-    return replace(
-        prediction,
-        labels=np.array(table).take(prediction.labels, mode='clip'),
-        scores=None,
-        vocabulary=vocabulary,
-        objects=objects,
-        things=tuple(sorted({table[thing] for thing in prediction.things} - {IGNORE_INDEX})),
-    )
-
-
-def with_objects(prediction: Prediction, earlier: Prediction) -> Prediction:
-    """Give new labels the objects that the earlier ones had, if any."""
-    if earlier.objects is None:
-        return prediction
-    was_thing = np.isin(earlier.labels, earlier.things)
-    return _following(prediction, earlier.objects, earlier.things, was_thing)
-
-
-def with_stored_objects(prediction: Prediction, path: Path) -> Prediction:
-    """Add the objects of a ``STEM.objects.json``, and make them follow the label map."""
-    shape = prediction.labels.shape
-    try:
-        content = json.loads(path.read_bytes())
-        objects = (
-            replace(
-                Instance.from_mask(
-                    decode_mask(one['segmentation'], shape), '', None, float(one['score'])
-                ),
-                track_id=one['track_id'],
-            )
-            for one in content['objects']
-        )
-        was_thing = decode_mask(content['thing_pixels'], shape)
-        return _following(prediction, objects, tuple(content['things']), was_thing)
-    except (ValueError, KeyError, TypeError, IndexError, OSError) as error:
-        raise InputError(f'{path} is damaged: {reason(error)}.') from error
-
-
-def _following(
-    prediction: Prediction,
-    earlier: Iterable[Instance],
-    things: tuple[int, ...],
-    was_thing: np.ndarray,
-) -> Prediction:
-    """Make objects follow a label map that may have been painted on since they were found."""
-    labels, objects = prediction.labels, []
-    is_thing = np.isin(labels, things)
-    loose = is_thing & ~was_thing
-    for one in earlier:
-        if (mask := one.mask & is_thing).any():
-            label = int(np.bincount(labels[mask]).argmax())
-            loose |= mask & (labels != label)
-            now = Instance.from_mask(
-                mask & (labels == label), prediction.names[label], label, one.score
-            )
-            objects.append(replace(now, track_id=one.track_id))
-    for label in np.unique(labels[loose]).tolist():
-        own = [one for one in objects if one.label == label]
-        own = _take_in(loose & (labels == label), own, prediction.names[label], label)
-        objects = [*(one for one in objects if one.label != label), *own]
-    objects.sort(key=lambda one: one.label or 0)
-    return replace(prediction, objects=objects, things=things)
-
-
-def _take_in(painted: np.ndarray, objects: list[Instance], name: str, label: int) -> list[Instance]:
-    """Give painted pixels to the nearest object that their patch touches, or to a new object."""
-    from scipy import ndimage
-
-    owners = np.zeros(painted.shape, np.int32)
-    for number, one in enumerate(objects, 1):
-        owners[one.window][one.crop] = number
-    patches, _ = ndimage.label(painted | (owners > 0), np.ones((3, 3)))
-    count = len(objects)
-    for number, window in enumerate(ndimage.find_objects(patches), 1):
-        patch = patches[window] == number
-        if not (touched := owners[window] * patch).any():
-            owners[window][patch] = (count := count + 1)
-        else:
-            nearest = ndimage.distance_transform_edt(
-                touched == 0, return_distances=False, return_indices=True
-            )
-            owners[window][patch] = touched[tuple(nearest)][patch]
-    found = [Instance.from_mask(owners == number, name, label) for number in range(1, count + 1)]
-    grown = [replace(a, box=b.box, crop=b.crop) for a, b in zip(objects, found, strict=False)]
-    return [*grown, *found[len(objects) :]]
 
 
 def _version(digests: Iterable[str]) -> str:
