@@ -79,21 +79,32 @@ class ColourSam:
     memory = ColourMemory()
 
     def encode(self, pixels, size):
-        grid = size[1] // 4, size[0] // 4
-        colours = cv2.resize(pixels, grid, interpolation=cv2.INTER_NEAREST_EXACT) // 64 @ [16, 4, 1]
+        """``coarse`` has each pixel's colour, from which the cells on an edge get their share."""
+        grid, exact = (size[1] // 4, size[0] // 4), np.uint8(pixels // 64 @ [16, 4, 1])
+        colours = cv2.resize(exact, grid, interpolation=cv2.INTER_NEAREST_EXACT).astype(int)
         patches = np.zeros(colours.shape, int)
         for colour in np.unique(colours):
             ids = cv2.connectedComponents(np.uint8(colours == colour))[1]
             patches[ids > 0] = ids[ids > 0] + patches.max()
-        return SamFeatures(*(torch.tensor(one)[None, None] for one in (patches, colours, patches)))
+        return SamFeatures(*(torch.tensor(one)[None, None] for one in (patches, colours, exact)))
 
     def decode(self, features, points, roles, previous=None):
         patches = features.fine[0, 0].numpy()
         cells = np.int64(points * patches.shape[::-1] + 1e-6)
-        masks = np.array([self._mask(patches, one, roles, previous) for one in cells])
+        masks = [self._mask(patches, one, roles, previous) for one in cells]
+        if roles == [Role.TOP_LEFT, Role.BOTTOM_RIGHT]:
+            masks = [self._shares(features, mask) for mask in masks]
         count = 3 if len(roles) == 1 and previous is None else 1
-        logits = np.float32(16 * masks[:, None] - 8).repeat(count, 1)
+        logits = np.float32(16 * np.array(masks)[:, None] - 8).repeat(count, 1)
         return Masks(logits, np.full((len(points), count), 0.95, np.float32))
+
+    @staticmethod
+    def _shares(features, mask):
+        is_alike = features.coarse == features.middle[0, 0].numpy()[mask][0]
+        shares = cv2.resize(
+            np.float32(is_alike[0, 0]), mask.shape[::-1], interpolation=cv2.INTER_AREA
+        )
+        return shares * cv2.dilate(np.uint8(mask), np.ones((3, 3)))
 
     @staticmethod
     def _mask(patches, cells, roles, previous):

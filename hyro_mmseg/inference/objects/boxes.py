@@ -19,6 +19,9 @@ from hyro_mmseg.inference.words.expansion import PERSON
 from hyro_mmseg.models.protocol import Tile, tiles_of
 from hyro_mmseg.vocabulary import Vocabulary
 
+WORTH_A_LOOK = 0.35
+"""From this strength on, OWL-ViT's best box for a class stays even beside a stronger rival."""
+
 _MOST_WORDS = 12  # for one class
 _MOST_RIVALS = 40  # for one class
 _WEAKEST = 0.12  # A weaker box is never a candidate,
@@ -197,6 +200,7 @@ def _detect(detector: Detr | Owl, pixels: np.ndarray, searches: dict[int, Search
     for label, search in searches.items():
         own, rivals = (strengths[:, [columns[w] for w in ws]].max(1, initial=0) for ws in search)
         is_likely = own >= np.maximum(_WEAKEST, _SLACK * rivals)
+        is_likely[own.argmax()] |= isinstance(detector, Owl) and own.max() >= WORTH_A_LOOK
         kinds = np.full(len(own), label), np.full(len(own), isinstance(detector, Owl))
         found.append(Boxes(corners, kinds[0], own, rivals, kinds[1]).take(is_likely))
     boxes = _distinct(Boxes(*map(np.concatenate, zip(*found, strict=True))))

@@ -103,10 +103,13 @@ def gaps(view: View, unexplained: np.ndarray) -> np.ndarray:
     return ids == large[:, None, None]
 
 
-def outline(sam: Sam, features: SamFeatures, corners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def outline(
+    sam: Sam, features: SamFeatures, corners: np.ndarray, previous: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """SAM's logits ``(n, h, w)`` and quality ``(n,)`` for boxes ``(n, 4)`` from 0 to 1."""
     distinct, rows = np.unique(corners, axis=0, return_inverse=True)
-    masks = sam.decode(features, distinct.reshape(-1, 2, 2), [Role.TOP_LEFT, Role.BOTTOM_RIGHT])
+    roles = [Role.TOP_LEFT, Role.BOTTOM_RIGHT]
+    masks = sam.decode(features, distinct.reshape(-1, 2, 2), roles, previous)
     logits = np.full_like(masks.logits[:, 0], -CERTAIN)
     for kept, found, box in zip(logits, masks.logits[:, 0], distinct, strict=True):
         start, end = box.reshape(2, 2) * found.shape[::-1]

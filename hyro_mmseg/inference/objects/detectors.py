@@ -5,11 +5,13 @@ DETR (Carion et al., 2020) knows only COCO's 80 things, and is the better one fo
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from hyro_mmseg.models.backbones.pretrained import Pretrained
 from hyro_mmseg.utils.int8 import use_int8
@@ -20,6 +22,7 @@ DETR, OWL = 'facebook/detr-resnet-50', 'google/owlvit-base-patch32'
 
 _REMEDY = 'Objects need it. For a machine that is offline, copy it into the Hugging Face cache.'
 _DETR_PIXELS = 576 * 768
+_NORM_EPSILON = 1e-5  # of DETR's batch norms
 _OWL_EVEN = -2.2  # the logit at which a box is about as often right as wrong
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _CLIP = (0.4815, 0.4578, 0.4082), (0.2686, 0.2613, 0.2758)
@@ -31,6 +34,7 @@ class Detr:
     def __init__(self, name: str, device: torch.device, precision: str = 'float32') -> None:
         model = Pretrained(name, _REMEDY).load_with_transformers('DetrForObjectDetection')
         self.columns: dict[str, int] = model.config.label2id
+        _fold_norms(model.model.backbone)
         self._model = model.to(device).to(memory_format=torch.channels_last)
         if precision == 'int8':
             use_int8(model.model.encoder)
@@ -94,6 +98,19 @@ class Owl:
             text = clip.text_projection(clip.text_model(ids.to(self._device)).pooler_output)
             self._text.update(zip(new, F.normalize(text, dim=1).cpu().numpy(), strict=True))
         return np.stack([self._text[word] for word in words])
+
+
+@plain_torch()
+def _fold_norms(backbone: nn.Module) -> None:
+    """Merge each frozen batch norm into the convolution before it, which saves time."""
+    layers = [pair for pair in backbone.named_modules() if hasattr(pair[1], 'weight')]
+    for (_, conv), (name, norm) in pairwise(layers):
+        if hasattr(norm, 'running_var'):
+            moments = norm.running_mean, norm.running_var, _NORM_EPSILON
+            conv.weight, conv.bias = fuse_conv_bn_weights(
+                conv.weight, conv.bias, *moments, norm.weight, norm.bias
+            )
+            backbone.set_submodule(name, nn.Identity())
 
 
 def _prepare(pixels: np.ndarray, size: list[int], moments: tuple, device: torch.device) -> Tensor:

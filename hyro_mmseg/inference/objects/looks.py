@@ -41,11 +41,13 @@ class Looks:
         text = self._siglip.encode_text([f'a photo of {phrase}.' for phrase in phrases])
         return (seen @ F.normalize(text.float(), dim=1).to(seen.device).T).cpu().numpy()
 
-    def leads(self, result: Prediction, objects: Sequence[Instance]) -> np.ndarray:
+    def leads(
+        self, result: Prediction, objects: Sequence[Instance], over_all: bool = False
+    ) -> np.ndarray:
         """Give each object's best cosine with a word of its class, less that with an unlike word.
 
-        Words of the same broad kind do not count, since a look may well call a coat a cape. The
-        model must have SigLIP as its own backbone.
+        A look may well call a coat a cape, so words of the same broad kind count only if the lead
+        is ``over_all``. The model must have SigLIP as its own backbone.
         """
         vocabulary = result.vocabulary
         rows = [row for row, prompt in enumerate(vocabulary.prompts) if is_word(prompt)]
@@ -55,7 +57,7 @@ class Looks:
         cosines = (seen @ F.normalize(text.float(), dim=1).T).cpu().numpy()
         is_own = np.array([[one.label] for one in objects]) == classes
         kinds = np.array([_broad_kind(word) for word in words])
-        is_unlike = ~is_own & (kinds[is_own.argmax(1), None] != kinds)
+        is_unlike = ~is_own & (over_all | (kinds[is_own.argmax(1), None] != kinds))
         own, other = (cosines.max(1, where=mask, initial=-1) for mask in (is_own, is_unlike))
         return own - other
 

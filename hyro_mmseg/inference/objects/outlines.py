@@ -6,24 +6,13 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from hyro_mmseg.inference.objects.candidates import (
-    Candidates,
-    boxes_around,
-    outline,
-    pulled_to_labels,
-)
+from hyro_mmseg.inference.objects.candidates import Candidates, boxes_around, outline
 from hyro_mmseg.inference.objects.ranking import Ranked
-from hyro_mmseg.inference.objects.sam import (
-    CERTAIN,
-    Sam,
-    SamFeatures,
-    enlarge,
-    trimmed,
-    without_specks,
-)
-from hyro_mmseg.inference.objects.views import View, input_size
+from hyro_mmseg.inference.objects.sam import Sam, SamFeatures, enlarge, trimmed, without_specks
+from hyro_mmseg.inference.objects.views import View, input_size, to_grid
 from hyro_mmseg.inference.objects.windows import (
     Window,
+    box_overlaps,
     group_boxes,
     window_around,
     within,
@@ -31,9 +20,16 @@ from hyro_mmseg.inference.objects.windows import (
 from hyro_mmseg.results.instance import Instance
 from hyro_mmseg.results.prediction import Prediction
 
-_COARSE = 6  # Where a view's cells are wider than this many pixels, there is more to be seen:
-_SMALL = 0.08  # an object with a smaller share of the cells may get a closer view,
-_WIDEST, _NARROWEST = 0.6, 0.3  # whose sides have between these shares of the first one's.
+_FEW = 3  # Up to this many objects are what the photo is of, and get a closer view.
+_COARSE = 6  # So may small ones, where a view's cells are wider than this many pixels:
+_SMALL = 0.08  # those that have a smaller share of the cells,
+_WIDEST, _NARROWEST = 0.6, 0.3  # in a window whose sides have between these shares of the view's.
+_CLOSEST = 0.5  # the least such share for a few objects
+_FINE = 672, 672  # SAM's input for a window that is not much smaller than its view
+_MUCH_SMALLER = 0.6  # of the view's area
+_SURE, _SAME_BOX = 0.8, 0.6  # the strength and the IoU from which a detector's box is the object's
+_FIRST_WEIGHT = 0.4  # of an object's first mask, when it is blended with the closer one
+_AGREED = 0.95  # If the two have a lower IoU, SAM is asked again with their blend.
 
 
 class _Layer(NamedTuple):
@@ -55,8 +51,34 @@ def draw_objects(
     """Outline a view's objects again. Parts cover other things, and small things large ones."""
     if not len(rows := ranked.chosen):
         return
-    logits = _redrawn(sam, features, view, candidates, rows)
-    layers = _with_closer_view(sam, result, view, candidates, _Layer(view.window, rows, logits))
+    size, corners = np.array(result.labels[view.window].shape), _boxes(view, candidates, rows)
+    corners = corners * np.tile(size[::-1], 2) + [view.window[1].start, view.window[0].start] * 2
+
+    def redrawn(own: np.ndarray, window: Window, seen: SamFeatures) -> _Layer:
+        first = np.array(
+            [
+                _moved(one, view.window, window, seen.fine.shape[2:])
+                for one in candidates.logits[rows[own]]
+            ]
+        )
+        new = _blended(sam, seen, within(window, corners[own]), first)
+        there = view._replace(labels=to_grid(result.labels[window], new.shape[1:]))
+        spills = there.spills(new > 0, candidates.labels[rows[own]]) & has_no_box[own]
+        is_same_object = (_ious(new, first) > 0.5) & ~spills
+        return _Layer(window, rows[own], np.where(is_same_object[:, None, None], new, first))
+
+    has_no_box, layers = candidates.boxes[rows] < 0, []
+    is_close, least = _for_closer_view(candidates.logits[rows], corners, size)
+    if is_close.any():
+        window = window_around(corners[is_close], result.labels.shape, least * size)
+        is_smaller = result.labels[window].size < _MUCH_SMALLER * size.prod()
+        close = sam.encode(result.image[window], input_size(window) if is_smaller else _FINE)
+        layers.append(redrawn(is_close, window, close))
+    if not is_close.all():
+        logits = candidates.logits[rows]
+        if (again := has_no_box & ~is_close).any():  # A box gives a better outline than a click.
+            logits[again] = redrawn(again, view.window, features).logits
+        layers.append(_Layer(view.window, rows[~is_close], logits[~is_close]))
 
     shape = result.labels.shape[0], result.labels.shape[1]
     taken = np.zeros(shape, bool)
@@ -74,44 +96,40 @@ def draw_objects(
                     yield Instance(result.names[label], label, score, box, crop, shape)
 
 
-def _redrawn(
-    sam: Sam, features: SamFeatures, view: View, candidates: Candidates, rows: np.ndarray
-) -> np.ndarray:
-    """Ask again with a box for each mask that came without one, which gives a better outline."""
-    logits, labels = candidates.logits[rows], candidates.labels[rows]
-    if (again := candidates.boxes[rows] < 0).any():
-        before = np.array([without_specks(one) > 0 for one in logits[again]])
-        new = outline(sam, features, boxes_around(before))[0]
-        new = pulled_to_labels(new, labels[again], view.labels)
-        new[view.spills(new > 0, labels[again])] = -CERTAIN
-        logits[again] = _if_alike(new, logits[again])
+def _boxes(view: View, candidates: Candidates, rows: np.ndarray) -> np.ndarray:
+    """The box of each mask, or a detector's sure one, which also holds a thin handle or leg."""
+    corners = boxes_around(np.array([without_specks(one) > 0 for one in candidates.logits[rows]]))
+    sure = view.boxes.take(view.boxes.strengths > _SURE)
+    ious = box_overlaps(corners, sure.corners)[0] * (candidates.labels[rows, None] == sure.labels)
+    for row in np.flatnonzero(ious.max(1, initial=0) > _SAME_BOX):
+        corners[row] = sure.corners[ious[row].argmax()]
+    return corners
+
+
+def _for_closer_view(
+    logits: np.ndarray, corners: np.ndarray, size: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """Choose the objects for the one closer view, and the least share of ``size`` that it spans."""
+    small, chosen = np.flatnonzero((logits > 0).mean((1, 2)) < _SMALL), np.zeros(len(logits), bool)
+    if len(small) and (size / logits.shape[1:]).max() > _COARSE:
+        chosen[small[max(group_boxes(corners[small], _WIDEST * size), key=len)]] = True
+        return chosen, _NARROWEST
+    return chosen | (len(logits) <= _FEW), _CLOSEST
+
+
+def _blended(sam: Sam, features: SamFeatures, corners: np.ndarray, first: np.ndarray) -> np.ndarray:
+    """Outline boxes, and blend each mask with its ``first``. SAM settles those that differ much."""
+    logits = outline(sam, features, corners)[0]
+    is_disputed = _ious(logits, first) < _AGREED
+    logits += _FIRST_WEIGHT * (first - logits)
+    for row in np.flatnonzero(is_disputed):
+        logits[row] = outline(sam, features, corners[[row]], logits[row])[0]
     return logits
 
 
-def _with_closer_view(
-    sam: Sam, result: Prediction, view: View, candidates: Candidates, far: _Layer
-) -> list[_Layer]:
-    """In a large photo, outline the small objects in the window that holds most of them."""
-    small = np.flatnonzero((far.logits > 0).mean((1, 2)) < _SMALL)
-    size = np.array(result.labels[view.window].shape)
-    if not len(small) or (size / view.labels.shape).max() <= _COARSE:
-        return [far]
-    corners = boxes_around(np.array([without_specks(one) > 0 for one in far.logits[small]]))
-    boxes = candidates.boxes[far.rows[small]]
-    corners[boxes >= 0] = view.boxes.corners[boxes[boxes >= 0]]
-    corners = corners * np.tile(size[::-1], 2) + [view.window[1].start, view.window[0].start] * 2
-    group = max(group_boxes(corners, _WIDEST * size), key=len)
-
-    window = window_around(corners[group], result.labels.shape, _NARROWEST * size)
-    features = sam.encode(result.image[window], input_size(window))
-    close, seen = outline(sam, features, within(window, corners[group]))[0], small[group]
-    before = np.array(
-        [_moved(one, far.window, window, close.shape[1:]) for one in far.logits[seen]]
-    )
-    return [
-        _Layer(window, far.rows[seen], _if_alike(close, before)),
-        _Layer(far.window, np.delete(far.rows, seen), np.delete(far.logits, seen, 0)),
-    ]
+def _ious(new: np.ndarray, old: np.ndarray) -> np.ndarray:
+    shared, either = (join(new > 0, old > 0).sum((1, 2)) for join in (np.minimum, np.maximum))
+    return shared / np.maximum(either, 1)
 
 
 def _moved(logits: np.ndarray, old: Window, new: Window, grid: tuple[int, ...]) -> np.ndarray:
@@ -122,12 +140,6 @@ def _moved(logits: np.ndarray, old: Window, new: Window, grid: tuple[int, ...]) 
     to_old = np.c_[np.diag(steps), start + steps / 2 - 0.5]
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     return cv2.warpAffine(logits, to_old, grid[::-1], flags=flags, borderMode=cv2.BORDER_REPLICATE)
-
-
-def _if_alike(new: np.ndarray, old: np.ndarray) -> np.ndarray:
-    """Take each new mask that still outlines the same object, and otherwise keep the old."""
-    shared, either = (join(new > 0, old > 0).sum((1, 2)) for join in (np.minimum, np.maximum))
-    return np.where((2 * shared > either)[:, None, None], new, old)
 
 
 def _disjoint(logits: np.ndarray) -> list[np.ndarray]:

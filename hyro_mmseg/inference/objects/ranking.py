@@ -39,16 +39,20 @@ class Ranked(NamedTuple):
     chosen: np.ndarray
 
 
-def rank(candidates: Candidates, view: View) -> Ranked:
+def rank(candidates: Candidates, view: View, least: np.ndarray | float = 0) -> Ranked:
     """Score the candidates, and choose the good ones that do not repeat a better one.
 
     A part, such as a coat, never repeats the thing that it lies on.
+
+    Args:
+        least: The scores that candidates have earned in another way.
     """
     masks = candidates.logits > 0
     shared = shared_cells(masks)
     scores, purities = run_ranker(describe(candidates, view, shared)).T
+    scores = np.maximum(scores, least)
     scores[view.spills(masks, candidates.labels) & (candidates.boxes < 0)] = 0
-    scores[_backdrops(candidates, masks, shared, scores)] = 0
+    scores[_backdrops(candidates, masks, scores)] = 0
     areas, labels, chosen = shared.diagonal(), candidates.labels, []
     is_group, members = _groups(candidates, view, shared, purities)
     for row in members:  # It is as good as its group, so that no stray piece of that displaces it.
@@ -65,20 +69,22 @@ def rank(candidates: Candidates, view: View) -> Ranked:
     return Ranked(scores, purities, np.array(chosen, int))
 
 
-def _backdrops(
-    candidates: Candidates, masks: np.ndarray, shared: np.ndarray, scores: np.ndarray
-) -> np.ndarray:
-    """Whether each mask is only what lies around a better one of its class, or a piece of that.
+def _backdrops(candidates: Candidates, masks: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Whether each mask is mostly of what lies around the best one of its class.
 
     A thing that nearly fills a photo gives its class to the plain backdrop too, and SAM outlines
     that as readily as any object. A detector does not, so its boxes are believed.
     """
-    labels, has_no_box = candidates.labels, candidates.boxes < 0
     border = np.concatenate([masks[:, 0], masks[:, -1], masks[:, :, 0], masks[:, :, -1]], axis=1)
-    is_kin, areas = labels[:, None] == labels, shared.diagonal()
-    has_better = (is_kin & (5 * shared < areas) & (scores > scores[:, None])).any(1)
-    is_around = (border.mean(1) > _MOST_BORDER) & has_better & has_no_box
-    return (is_kin & (shared > 0.8 * areas))[is_around].any(0) & has_no_box
+    has_no_box, found = candidates.boxes < 0, np.zeros(len(masks), bool)
+    is_wide = (border.mean(1) > _MOST_BORDER) & has_no_box
+    for label in np.unique(candidates.labels[is_wide]):
+        (own,) = np.nonzero(candidates.labels == label)
+        best = masks[own[scores[own].argmax()]]
+        is_around = is_wide[own] & (2 * (masks[own] & best).sum((1, 2)) < best.sum())
+        backdrop = masks[own[is_around]].any(0) & ~best
+        found[own] = 2 * (masks[own] & backdrop).sum((1, 2)) > masks[own].sum((1, 2))
+    return found & has_no_box
 
 
 def _groups(

@@ -97,15 +97,27 @@ class Sam:
         photo = torch.tensor(np.ascontiguousarray(pixels)).permute(2, 0, 1)[None]
         resized = F.interpolate(photo, size, mode='bilinear', antialias=True).to(self._device) / 255
         mean, std = (resized.new_tensor(values)[:, None, None] for values in (_MEAN, _STD))
-        encoder, image = self._model.vision_encoder, (resized - mean) / std
-        fine, middle, coarse = run_in(
-            self._precision, lambda x: encoder(x).fpn_hidden_states, image
+        fine, middle, coarse = run_in(self._precision, self._feature_maps, (resized - mean) / std)
+        return SamFeatures(fine, middle, coarse + self._model.no_memory_embedding.view(1, -1, 1, 1))
+
+    def _feature_maps(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Run the encoder without its neck's positions, which the decoder does not need.
+
+        The two finest maps are widened by the neck and narrowed at once by the decoder. One product
+        does both, with an eighth of the memory.
+        """
+        encoder, decoder = self._model.vision_encoder, self._model.mask_decoder
+        stages = encoder.backbone(image).intermediate_hidden_states
+        maps, convs = [stage.permute(0, 3, 1, 2) for stage in stages], encoder.neck.convs[::-1]
+        fine, middle = (
+            F.conv2d(
+                maps[n],
+                then.weight.flatten(1).mm(convs[n].weight.flatten(1))[..., None, None],
+                then(convs[n].bias.view(1, -1, 1, 1)).flatten(),
+            )
+            for n, then in enumerate((decoder.conv_s0, decoder.conv_s1))
         )
-        return SamFeatures(
-            self._model.mask_decoder.conv_s0(fine),
-            self._model.mask_decoder.conv_s1(middle),
-            coarse + self._model.no_memory_embedding.view(1, -1, 1, 1),
-        )
+        return fine, middle, convs[2](maps[2]) + F.interpolate(convs[3](maps[3]), scale_factor=2)
 
     @plain_torch(inference=True)
     def decode(

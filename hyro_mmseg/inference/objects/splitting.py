@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import compress
 
 import cv2
 import numpy as np
@@ -13,6 +12,7 @@ import numpy as np
 from hyro_mmseg.errors import InputError, first_few
 from hyro_mmseg.inference.objects.boxes import Detectors
 from hyro_mmseg.inference.objects.candidates import FRINGE, Candidates, add_clicks, gaps, propose
+from hyro_mmseg.inference.objects.doubts import confirmed, recognised
 from hyro_mmseg.inference.objects.faces import find_faces
 from hyro_mmseg.inference.objects.footprints import squared
 from hyro_mmseg.inference.objects.looks import Looks
@@ -40,9 +40,6 @@ _MORE_ROUNDS = 2  # of clicks on what no object explains
 _POSSIBLE = 0.2  # Beside an object, only a candidate with this score keeps the class.
 _LEAST_PURITY = 0.25  # A region that the ranker believes less than this loses its class,
 _LEAST_CONFIDENCE = 0.6  # and so does one in no object, if the label map is less sure than this.
-_SURE = 0.75  # An object with a lower score is doubtful, and gets a close look,
-_MOST_LOOKS = 6  # unless its view has more doubtful ones than this.
-_LOOK_WEIGHT = 40.0  # on the look's cosines, beside the logit of the ranker's score
 
 
 def find_objects(
@@ -74,8 +71,10 @@ def find_objects(
         if len(view.regions) or len(view.boxes.labels):
             features = sam.encode(result.image[view.window], input_size(view.window))
             candidates, ranked = _search(sam, features, view)
+            if looks and (known := recognised(result, view, candidates, ranked, looks)).any():
+                ranked = rank(candidates, view, known)
             drawn = list(draw_objects(sam, features, result, view, candidates, ranked))
-            found += _confirmed(drawn, result, view, looks) if looks else drawn
+            found += confirmed(drawn, result, view, looks) if looks else drawn
             _clear_labels(labels[view.window], view, candidates, ranked, things)
 
     found = [one for one in map(partial(_narrowed, result), found) if one.label in things]
@@ -111,24 +110,6 @@ def _search(sam: Sam, features: SamFeatures, view: View) -> tuple[Candidates, Ra
     return candidates, ranked
 
 
-def _confirmed(
-    drawn: list[Instance], result: Prediction, view: View, looks: Looks
-) -> list[Instance]:
-    """Drop each doubtful object that is something else from close up, as a sleeve is no bag.
-
-    This is for OWL-ViT's words, for which it offers a box on almost any photo. Many like objects
-    speak for each other, and a body part is better kept than missed.
-    """
-    by_owl = np.setdiff1d(view.boxes.labels[view.boxes.by_owl], view.body_parts)
-    doubtful = [one for one in drawn if one.label in by_owl and one.score < _SURE]
-    if not 0 < len(doubtful) <= _MOST_LOOKS:
-        return drawn
-    odds = np.array([one.score / (1 - one.score) for one in doubtful])
-    odds *= np.exp(_LOOK_WEIGHT * looks.leads(result, doubtful))
-    wrong = [id(one) for one in compress(doubtful, odds / (1 + odds) < LOWEST_SCORE)]
-    return [one for one in drawn if id(one) not in wrong]
-
-
 def _clear_labels(
     labels: np.ndarray, view: View, candidates: Candidates, ranked: Ranked, things: Sequence[int]
 ) -> None:
@@ -159,7 +140,7 @@ def _clear_labels(
         possible = candidates.logits[is_possible] > 0
         is_apart = 2 * (possible & covered).sum((1, 2)) < (possible & ~covered).sum((1, 2))
         touched = view.regions[(view.regions & covered).any((1, 2))].any(0)
-        near |= ndimage.binary_dilation(touched) & ~possible[is_apart].any(0)
+        near |= ndimage.binary_dilation(touched) & ~gaps(view, possible[is_apart].any(0)).any(0)
         pieces, count = ndimage.label((view.labels == label) & ~near)
         confidences = ndimage.mean(view.confidence, pieces, 1 + np.arange(count))
         near |= ~ndimage.binary_dilation(np.r_[False, confidences >= _LEAST_CONFIDENCE][pieces])

@@ -82,6 +82,20 @@ def test_sam_agrees_with_transformers_at_its_own_size(tiny_sam, roles):
     assert np.abs(ours.logits - expected).max() < 1e-4 * np.abs(expected).max()
 
 
+def test_the_feature_maps_are_those_of_transformers_with_any_biases(tiny_sam):
+    sam, image = (
+        Sam(tiny_sam, torch.device('cpu'), 'float32'),
+        torch.arange(3 * 64 * 96).sin().view(1, 3, 64, 96),
+    )
+    encoder, decoder = sam._model.vision_encoder, sam._model.mask_decoder
+    with torch.no_grad():
+        for conv in (*encoder.neck.convs, decoder.conv_s0, decoder.conv_s1):
+            conv.bias.copy_(torch.arange(len(conv.bias)).cos())
+        fine, middle, coarse = encoder(image).fpn_hidden_states
+        expected = decoder.conv_s0(fine), decoder.conv_s1(middle), coarse
+        torch.testing.assert_close(sam._feature_maps(image), expected)
+
+
 def test_sam_is_loaded_only_when_needed_and_must_be_a_sam(default_model, towers):
     predictor = Predictor(default_model, sam=towers['image_model'])
     assert predictor(noise_photo(), ['cat', 'sky']).objects is None

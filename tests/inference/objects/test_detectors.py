@@ -1,6 +1,7 @@
 """The detectors, and the boxes that they add to the label map."""
 
 import json
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -149,8 +150,37 @@ def test_a_close_look_turns_down_a_doubtful_object(predictor, monkeypatch, name,
     predictor.detectors, predictor.looks.leads = colour_detectors(**{name: RED}), against_the_left
     things = ((40, 60, 120, 150), RED, 0), ((200, 60, 280, 150), RED, 0)
     result = predictor.find_objects(scene([name], *things))
-    assert result.counts == {name: count} and result.mask(name).sum() == count * 80 * 90
-    assert result.objects[-1].box == things[1][0]
+    assert [one.box for one in result.objects] == [box for box, _, _ in things[-count:]]
+    expected, rows = (
+        scene([name], *things[-count:]),
+        np.r_[:60, 61:149, 150:224],
+    )  # Corners are round.
+    np.testing.assert_array_equal(result.labels[rows], expected.labels[rows])
+
+
+@pytest.mark.parametrize(
+    ('lead', 'rest', 'count'),
+    [(0.03, 'background', 1), (0.005, 'background', 0), (0.03, 'wall', 0)],
+)
+def test_a_close_look_finds_a_rare_thing_that_the_label_map_and_a_rival_take(
+    predictor, monkeypatch, lead, rest, count
+):
+    def leads(result, objects, over_all=False):
+        assert [one.box for one in objects] == [box]
+        return np.array([lead if over_all else 0.0])
+
+    monkeypatch.setattr(ranking, 'run_ranker', lambda cues: np.zeros((len(cues['size']), 2)))
+    monkeypatch.setattr('hyro_mmseg.inference.objects.boxes._look_alikes', lambda _: ['spoon'])
+    predictor.detectors, predictor.looks.leads = Detectors(CPU), leads
+    predictor.detectors.owl = ColourOwl()
+    predictor.detectors.owl.detect = lambda pixels, words: (
+        np.divide([box], [336, 224] * 2),
+        np.where(np.equal(words, 'ladle'), 0.5, 0.9)[None],
+    )
+    before = scene(['ladle'], (box := (40, 60, 120, 150), RED, 1))
+    result = predictor.find_objects(replace(before, vocabulary=Vocabulary.of(['ladle', rest])))
+    assert [one.box for one in result.objects] == [box] * count
+    assert result.mask('ladle')[100, 80] == count
 
 
 def test_a_body_part_keeps_every_pixel_that_the_label_map_gave_it(predictor):
@@ -213,7 +243,10 @@ def test_detr_agrees_with_transformers(tmp_path, monkeypatch):
         init_std=0.5,
         **layers,
     )
-    (theirs := hf.DetrForObjectDetection(config).eval()).save_pretrained(tmp_path)
+    theirs = hf.DetrForObjectDetection(config).eval()
+    for moment in theirs.model.backbone.buffers():  # Otherwise its batch norms would do nothing.
+        moment.uniform_(0.5, 1, generator=torch.Generator().manual_seed(len(moment)))
+    theirs.save_pretrained(tmp_path)
     pixels = noise_photo(70, 100)[:64, :96]
     monkeypatch.setattr(detectors, '_DETR_PIXELS', 64 * 96)
     boxes, strengths = Detr(str(tmp_path), CPU).detect(pixels, ['dog'])

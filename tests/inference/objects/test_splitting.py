@@ -7,7 +7,11 @@ import pytest
 
 from hyro_mmseg import IGNORE_INDEX, InputError, Prediction, Vocabulary
 from hyro_mmseg.inference.objects import ranking, splitting
-from hyro_mmseg.inference.objects.sam import without_specks
+from hyro_mmseg.inference.objects.boxes import NO_BOXES
+from hyro_mmseg.inference.objects.candidates import Candidates
+from hyro_mmseg.inference.objects.sam import to_logits, without_specks
+from hyro_mmseg.inference.objects.views import share_out, to_grid
+from hyro_mmseg.results.instance import Instance
 
 CLASSES = Vocabulary.of(['sheep', 'dog', 'grass', 'sky'])
 WHITE, BROWN, GREEN, BLUE = (250, 250, 250), (140, 70, 10), (20, 160, 20), (90, 140, 250)
@@ -83,6 +87,43 @@ def test_a_plain_backdrop_that_took_the_class_is_no_second_object(predictor, mon
     result = predictor.find_objects(before)
     assert np.abs(np.subtract([one.box for one in result.objects], [box])).max() <= 1
     assert (result.labels == 0).sum() < 1.05 * result.objects[0].area
+
+
+def ranked_by_hand(monkeypatch, labels, *masks):
+    """Give the rows that are chosen of some masks with no box, of which each beats the next."""
+    scores = np.linspace(0.9, 0.5, len(masks))
+    monkeypatch.setattr(ranking, 'run_ranker', lambda cues: np.c_[scores, scores])
+    result = replace(meadow([], labels.shape), labels=labels, things=(0,))
+    region = Instance.from_mask(labels == 0, 'sheep', 0)
+    (view,) = share_out(result, [region], NO_BOXES, labels.shape)
+    logits = to_logits(np.array([to_grid(mask, view.labels.shape) for mask in masks]))
+    zeros = np.zeros(len(masks), int)
+    candidates = Candidates(logits, zeros, scores, zeros, zeros - 1, np.zeros((0, 2), int))
+    return ranking.rank(candidates, view).chosen.tolist()
+
+
+@pytest.mark.parametrize('reach', [0, 30, 60])
+def test_a_backdrop_is_no_object_even_if_its_mask_runs_into_the_thing(monkeypatch, reach):
+    thing, backdrop = np.zeros((224, 336), bool), np.ones((224, 336), bool)
+    thing[40:190, 80:250], backdrop[40:190, 80 + reach : 250] = True, False
+    assert ranked_by_hand(monkeypatch, np.zeros(thing.shape, int), thing, backdrop) == [0]
+
+
+def test_things_that_fill_the_photo_are_no_backdrop_to_each_other(monkeypatch):
+    left = np.broadcast_to(np.arange(336) < 160, (224, 336))
+    right = np.roll(left, 170, axis=1)
+    assert ranked_by_hand(monkeypatch, np.zeros(left.shape, int), left, right, left | ~left) == [
+        0,
+        1,
+    ]
+
+
+def test_the_subject_of_a_photo_is_outlined_more_finely_than_a_flock(predictor):
+    flock = [(left, 203, left + 71, 298) for left in range(41, 600, 140)]
+    many, one = (predictor.find_objects(meadow(boxes, (448, 672))) for boxes in (flock, flock[:1]))
+    truth = meadow(flock[:1], (448, 672)).labels == 0
+    assert [found.box for found in one.objects] == flock[:1] and len(many.objects) == len(flock)
+    assert (one.objects[0].mask != truth).sum() < (many.objects[0].mask != truth).sum()
 
 
 def test_nodata_is_in_no_object_and_does_not_grow(predictor):
