@@ -4,6 +4,7 @@ This is for OWL-ViT's words, for which it offers a box on almost any photo. Body
 alone, since one is better kept than missed.
 """
 
+from collections import Counter
 from itertools import compress
 
 import numpy as np
@@ -19,6 +20,7 @@ from hyro_mmseg.results.prediction import Prediction
 
 _SURE = 0.75  # An object with a lower score is doubtful.
 _MOST_LOOKS = 6  # in a view, for each of the two questions
+_MANY = 3  # doubtful objects of one class
 _LOOK_WEIGHT = 40.0  # on the look's cosines, to make a logit of them
 
 
@@ -55,9 +57,11 @@ def confirmed(
 ) -> list[Instance]:
     """Drop each doubtful object that is something else from close up, as a sleeve is no bag.
 
-    Many like objects speak for each other, so they all stay.
+    Three or more of a class speak for each other, so they all stay.
     """
     doubtful = [one for one in drawn if one.label in _looked_at(view) and one.score < _SURE]
+    counts = Counter(one.label for one in doubtful)
+    doubtful = [one for one in doubtful if counts[one.label] < _MANY]
     if not 0 < len(doubtful) <= _MOST_LOOKS:
         return drawn
     odds = np.array([one.score / (1 - one.score) for one in doubtful])

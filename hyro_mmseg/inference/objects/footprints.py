@@ -9,7 +9,8 @@ from hyro_mmseg.inference.objects.sam import trimmed
 from hyro_mmseg.results.instance import Instance
 
 _SHORTEST_WALL = 0.12  # as a share of the square root of the area
-_LEAST_IOU = 0.88  # An outline that would change more has no such walls: a dome, or a street view.
+_LEAST_IOU = 0.85  # An outline that would change more has no such walls, as a dome has none.
+_LEAST_IF_CUT = 0.95  # One that the photo's border cuts is more often seen from the street.
 _SMALLEST, _LARGEST = 64, 2**22  # in the pixels of the box
 
 
@@ -34,7 +35,9 @@ def squared(one: Instance) -> Instance:
     is_in = 2 * np.bincount(blocks.ravel(), mask.ravel()) > np.bincount(blocks.ravel())
     straight = is_in[blocks]
 
-    if np.count_nonzero(straight & mask) < _LEAST_IOU * np.count_nonzero(straight | mask):
+    is_cut = np.equal(one.box, (0, 0, *one.shape[::-1])).any()
+    least = _LEAST_IF_CUT if is_cut else _LEAST_IOU
+    if np.count_nonzero(straight & mask) < least * np.count_nonzero(straight | mask):
         return one
     left, top = one.box[0] - margin, one.box[1] - margin
     in_photo = straight[max(0, -top) : one.shape[0] - top, max(0, -left) : one.shape[1] - left]

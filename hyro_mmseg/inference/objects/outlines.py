@@ -8,7 +8,14 @@ import numpy as np
 
 from hyro_mmseg.inference.objects.candidates import Candidates, boxes_around, outline
 from hyro_mmseg.inference.objects.ranking import Ranked
-from hyro_mmseg.inference.objects.sam import Sam, SamFeatures, enlarge, trimmed, without_specks
+from hyro_mmseg.inference.objects.sam import (
+    Sam,
+    SamFeatures,
+    enlarge,
+    trimmed,
+    without_dithering,
+    without_specks,
+)
 from hyro_mmseg.inference.objects.views import View, input_size, to_grid
 from hyro_mmseg.inference.objects.windows import (
     Window,
@@ -147,4 +154,4 @@ def _disjoint(logits: np.ndarray) -> list[np.ndarray]:
     if len(logits) > 1:
         highest = np.sort(logits, axis=0).clip(0)
         logits = logits - np.where(logits == highest[-1], highest[-2], highest[-1])
-    return [without_specks(one) for one in logits]
+    return [without_specks(without_dithering(one)) for one in logits]

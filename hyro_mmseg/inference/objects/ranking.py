@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hyro_mmseg.inference.objects.candidates import Candidates
+from hyro_mmseg.inference.objects.candidates import Candidates, Origin
 from hyro_mmseg.inference.objects.cues import Cues, describe, shared_cells
 from hyro_mmseg.inference.objects.views import View
 
@@ -20,6 +20,7 @@ LOWEST_SCORE = 0.35
 """Of an object."""
 
 _AMONG_THE_BEST = 0.7  # of the odds of a class's strongest box
+_POOR, _MIDDLING = 0.3, 0.6  # A click with less quality and a lower score fell on a plain backdrop.
 _MOST_OVERLAP = 0.4  # of the smaller of two masks of a class
 _MOST_BORDER = 0.5  # A mask with more of its view's border than this may be a backdrop.
 _MOST_IOU = 0.4  # of masks of two classes, since a cup may lie within its table's outline
@@ -52,6 +53,8 @@ def rank(candidates: Candidates, view: View, least: np.ndarray | float = 0) -> R
     scores, purities = run_ranker(describe(candidates, view, shared)).T
     scores = np.maximum(scores, least)
     scores[view.spills(masks, candidates.labels) & (candidates.boxes < 0)] = 0
+    is_click = candidates.origins >= Origin.FIRST_OF_POINT
+    scores[is_click & (candidates.quality < _POOR) & (scores < _MIDDLING)] = 0
     scores[_backdrops(candidates, masks, scores)] = 0
     areas, labels, chosen = shared.diagonal(), candidates.labels, []
     is_group, members = _groups(candidates, view, shared, purities)

@@ -185,6 +185,12 @@ def without_specks(logits: np.ndarray, keep: np.ndarray | None = None) -> np.nda
     return cleaned
 
 
+def without_dithering(logits: np.ndarray) -> np.ndarray:
+    """Smooth the chequered pattern that SAM draws where it is unsure. Sure cells stay."""
+    smooth = cv2.GaussianBlur(logits.clip(-_SURE, _SURE), (3, 3), 0)
+    return np.where(np.abs(logits) < _SURE, smooth, logits)
+
+
 def enlarge(logits: np.ndarray, shape: tuple[int, ...]) -> tuple[Box, np.ndarray]:
     """Resize a mask to a picture of ``shape``, and return a box around it with the mask inside.
 

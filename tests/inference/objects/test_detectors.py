@@ -183,6 +183,17 @@ def test_a_close_look_finds_a_rare_thing_that_the_label_map_and_a_rival_take(
     assert result.mask('ladle')[100, 80] == count
 
 
+def test_three_doubtful_objects_of_a_class_speak_for_each_other(predictor, monkeypatch):
+    monkeypatch.setattr(
+        ranking, 'run_ranker', lambda cues: 0.5 * np.c_[(cues['from detector'],) * 2]
+    )
+    predictor.detectors = colour_detectors(house=RED)
+    predictor.looks.leads = lambda result, objects: np.full(len(objects), -0.06)
+    houses = [((left, 60, left + 60, 150), RED, 0) for left in (20, 120, 220)]
+    counts = [predictor.find_objects(scene(['house'], *houses[:n])).counts['house'] for n in (2, 3)]
+    assert counts == [0, 3]
+
+
 def test_a_body_part_keeps_every_pixel_that_the_label_map_gave_it(predictor):
     before = scene(['eye'], ((94, 54, 166, 146), GREEN, 0), ((100, 60, 160, 140), RED, 0))
     predictor.detectors = colour_detectors(eye=RED)

@@ -39,6 +39,18 @@ def test_a_gable_or_a_dome_stays_as_it_is(corners):
     assert squared(one) is one
 
 
+@pytest.mark.parametrize(('left', 'is_squared'), [(20, True), (0, False)])
+def test_a_facade_at_the_border_keeps_the_trees_out_of_its_outline(left, is_squared):
+    mask = np.zeros((200, 200), np.uint8)
+    mask[40:140, left : left + 150] = 1
+    for x in (40, 100):
+        cv2.fillPoly(
+            mask, [np.array([(left + x - 25, 140), (left + x + 25, 140), (left + x, 115)])], 0
+        )
+    one = Instance.from_mask(mask > 0, 'house')
+    assert (squared(one) is not one) == is_squared
+
+
 @pytest.mark.parametrize(('name', 'is_square'), [('house', True), ('sheep', False)])
 def test_only_buildings_are_squared_and_they_stay_in_the_photo(predictor, name, is_square):
     mask = cv2.GaussianBlur(np.pad(np.ones((90, 120)), ((40, 94), (0, 216))), (0, 0), 6) > 0.5

@@ -8,8 +8,8 @@ import pytest
 from hyro_mmseg import IGNORE_INDEX, InputError, Prediction, Vocabulary
 from hyro_mmseg.inference.objects import ranking, splitting
 from hyro_mmseg.inference.objects.boxes import NO_BOXES
-from hyro_mmseg.inference.objects.candidates import Candidates
-from hyro_mmseg.inference.objects.sam import to_logits, without_specks
+from hyro_mmseg.inference.objects.candidates import Candidates, Origin
+from hyro_mmseg.inference.objects.sam import to_logits, without_dithering, without_specks
 from hyro_mmseg.inference.objects.views import share_out, to_grid
 from hyro_mmseg.results.instance import Instance
 
@@ -54,6 +54,20 @@ def test_a_further_piece_or_a_hole_stays_only_if_sam_is_sure_of_it(logit, stays)
     assert (mask[15, 50], not mask[15, 15], mask[30, 30]) == (stays, stays, True)
 
 
+def test_an_unsure_chequered_area_is_smoothed_and_a_sure_thin_line_is_not():
+    logits = np.full((20, 30), -8, np.float32)
+    logits[2:18, 2:18], logits[:, 25] = np.indices((16, 16)).sum(0) % 2 * 1.5 - 1, 5
+    np.testing.assert_array_equal(np.nonzero(without_dithering(logits) > 0)[1], [25] * 20)
+
+
+@pytest.mark.parametrize(('quality', 'chosen'), [(0.2, [0]), (0.8, [0, 1])])
+def test_a_middling_click_is_no_object_if_sam_doubts_it_too(monkeypatch, quality, chosen):
+    thing, beside = np.zeros((2, 224, 336), bool)
+    thing[60:160, 40:150], beside[60:160, 170:300] = True, True
+    labels = np.where(thing | beside, 0, 2)
+    assert ranked_by_hand(monkeypatch, labels, thing, beside, quality=quality) == chosen
+
+
 def test_a_mask_of_only_unsure_pieces_is_not_emptied():
     logits = np.tile(np.float32([1, 1, -1, -1]), (8, 10))
     np.testing.assert_array_equal(without_specks(logits)[:, ::4] > 0, True)
@@ -89,8 +103,8 @@ def test_a_plain_backdrop_that_took_the_class_is_no_second_object(predictor, mon
     assert (result.labels == 0).sum() < 1.05 * result.objects[0].area
 
 
-def ranked_by_hand(monkeypatch, labels, *masks):
-    """Give the rows that are chosen of some masks with no box, of which each beats the next."""
+def ranked_by_hand(monkeypatch, labels, *masks, quality=0.9):
+    """Give the rows that are chosen of some clicks' masks, of which each beats the next."""
     scores = np.linspace(0.9, 0.5, len(masks))
     monkeypatch.setattr(ranking, 'run_ranker', lambda cues: np.c_[scores, scores])
     result = replace(meadow([], labels.shape), labels=labels, things=(0,))
@@ -98,7 +112,14 @@ def ranked_by_hand(monkeypatch, labels, *masks):
     (view,) = share_out(result, [region], NO_BOXES, labels.shape)
     logits = to_logits(np.array([to_grid(mask, view.labels.shape) for mask in masks]))
     zeros = np.zeros(len(masks), int)
-    candidates = Candidates(logits, zeros, scores, zeros, zeros - 1, np.zeros((0, 2), int))
+    candidates = Candidates(
+        logits,
+        zeros,
+        zeros + quality,
+        zeros + Origin.FIRST_OF_POINT,
+        zeros - 1,
+        np.zeros((0, 2), int),
+    )
     return ranking.rank(candidates, view).chosen.tolist()
 
 
