@@ -4,7 +4,6 @@ This is for OWL-ViT's words, for which it offers a box on almost any photo. Body
 alone, since one is better kept than missed.
 """
 
-from collections import Counter
 from itertools import compress
 
 import numpy as np
@@ -20,7 +19,6 @@ from hyro_mmseg.results.prediction import Prediction
 
 _SURE = 0.75  # An object with a lower score is doubtful.
 _MOST_LOOKS = 6  # in a view, for each of the two questions
-_MANY = 3  # doubtful objects of one class
 _LOOK_WEIGHT = 40.0  # on the look's cosines, to make a logit of them
 
 
@@ -53,15 +51,14 @@ def recognised(
 
 
 def confirmed(
-    drawn: list[Instance], result: Prediction, view: View, looks: Looks
+    drawn: list[Instance], result: Prediction, view: View, ranked: Ranked, looks: Looks
 ) -> list[Instance]:
     """Drop each doubtful object that is something else from close up, as a sleeve is no bag.
 
-    Three or more of a class speak for each other, so they all stay.
+    Many like objects speak for each other, and so do those that share a region, as houses do.
     """
-    doubtful = [one for one in drawn if one.label in _looked_at(view) and one.score < _SURE]
-    counts = Counter(one.label for one in doubtful)
-    doubtful = [one for one in doubtful if counts[one.label] < _MANY]
+    labels = np.setdiff1d(_looked_at(view), ranked.grouped)
+    doubtful = [one for one in drawn if one.label in labels and one.score < _SURE]
     if not 0 < len(doubtful) <= _MOST_LOOKS:
         return drawn
     odds = np.array([one.score / (1 - one.score) for one in doubtful])

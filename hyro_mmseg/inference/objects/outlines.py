@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from hyro_mmseg.inference.objects.candidates import Candidates, boxes_around, outline
 from hyro_mmseg.inference.objects.ranking import Ranked
@@ -16,7 +17,7 @@ from hyro_mmseg.inference.objects.sam import (
     without_dithering,
     without_specks,
 )
-from hyro_mmseg.inference.objects.views import View, input_size, to_grid
+from hyro_mmseg.inference.objects.views import STRIDE, View, input_size, to_grid
 from hyro_mmseg.inference.objects.windows import (
     Window,
     box_overlaps,
@@ -34,6 +35,9 @@ _WIDEST, _NARROWEST = 0.6, 0.3  # in a window whose sides have between these sha
 _CLOSEST = 0.5  # the least such share for a few objects
 _FINE = 672, 672  # SAM's input for a window that is not much smaller than its view
 _MUCH_SMALLER = 0.6  # of the view's area
+_FILLING = 0.6  # A lone object whose box has more of the view than this fills it,
+_FRAME = 96  # and gets a frame of this many of SAM's pixels.
+_LEAST_KEPT = 0.1  # of its first mask, which may have had all the backdrop
 _SURE, _SAME_BOX = 0.8, 0.6  # the strength and the IoU from which a detector's box is the object's
 _FIRST_WEIGHT = 0.4  # of an object's first mask, when it is blended with the closer one
 _AGREED = 0.95  # If the two have a lower IoU, SAM is asked again with their blend.
@@ -76,7 +80,12 @@ def draw_objects(
 
     has_no_box, layers = candidates.boxes[rows] < 0, []
     is_close, least = _for_closer_view(candidates.logits[rows], corners, size)
-    if is_close.any():
+    if len(rows) == 1 and np.prod(corners[0, 2:] - corners[0, :2]) > _FILLING * size.prod():
+        box, first = within(view.window, corners), candidates.logits[rows]
+        layers.append(
+            _Layer(view.window, rows, _framed(sam, result.image[view.window], box, first))
+        )
+    elif is_close.any():
         window = window_around(corners[is_close], result.labels.shape, least * size)
         is_smaller = result.labels[window].size < _MUCH_SMALLER * size.prod()
         close = sam.encode(result.image[window], input_size(window) if is_smaller else _FINE)
@@ -122,6 +131,22 @@ def _for_closer_view(
         chosen[small[max(group_boxes(corners[small], _WIDEST * size), key=len)]] = True
         return chosen, _NARROWEST
     return chosen | (len(logits) <= _FEW), _CLOSEST
+
+
+def _framed(sam: Sam, pixels: np.ndarray, box: np.ndarray, first: np.ndarray) -> np.ndarray:
+    """Outline a thing that fills its picture. With no room around it, SAM takes the backdrop."""
+    colour = np.median(np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]]), axis=0)
+    side, cells = _FINE[0] - 2 * _FRAME, slice(_FRAME // STRIDE, -_FRAME // STRIDE)
+    framed = np.full((*_FINE, 3), colour, np.uint8)
+    framed[_FRAME:-_FRAME, _FRAME:-_FRAME] = Image.fromarray(pixels).resize((side, side))
+    logits = outline(sam, sam.encode(framed, _FINE), (box * side + _FRAME) / _FINE[0])[0]
+    new = logits[:, cells, cells]
+    was_in = to_grid(first[0], new.shape[1:]) > 0
+    return (
+        new
+        if _LEAST_KEPT * was_in.sum() < (new[0] > 0).sum() < 2 * (new[0, was_in] > 0).sum()
+        else first
+    )
 
 
 def _blended(sam: Sam, features: SamFeatures, corners: np.ndarray, first: np.ndarray) -> np.ndarray:

@@ -21,6 +21,11 @@ LOWEST_SCORE = 0.35
 
 _AMONG_THE_BEST = 0.7  # of the odds of a class's strongest box
 _POOR, _MIDDLING = 0.3, 0.6  # A click with less quality and a lower score fell on a plain backdrop.
+# The ranker learned on common things, whose label maps are better than those of OWL-ViT's words.
+_CLEAN, _HEAD_START = (
+    0.95,
+    0.1,
+)  # So a mask of its box with this quality is chosen this much sooner.
 _MOST_OVERLAP = 0.4  # of the smaller of two masks of a class
 _MOST_BORDER = 0.5  # A mask with more of its view's border than this may be a backdrop.
 _MOST_IOU = 0.4  # of masks of two classes, since a cup may lie within its table's outline
@@ -33,11 +38,13 @@ class Ranked(NamedTuple):
         scores: ``(n,)``, the IoU that it expects with a true object, or 0 if that is below a half.
         purities: ``(n,)``, the share of each mask that it expects to have the mask's class.
         chosen: The candidates to keep, the best first.
+        grouped: The classes whose objects were found together in one region of the label map.
     """
 
     scores: np.ndarray
     purities: np.ndarray
     chosen: np.ndarray
+    grouped: tuple[int, ...] = ()
 
 
 def rank(candidates: Candidates, view: View, least: np.ndarray | float = 0) -> Ranked:
@@ -58,18 +65,21 @@ def rank(candidates: Candidates, view: View, least: np.ndarray | float = 0) -> R
     scores[_backdrops(candidates, masks, scores)] = 0
     areas, labels, chosen = shared.diagonal(), candidates.labels, []
     is_group, members = _groups(candidates, view, shared, purities)
+    grouped = []
     for row in members:  # It is as good as its group, so that no stray piece of that displaces it.
         holders = is_group & (labels == labels[row]) & (2 * shared[row] > areas[row])
         scores[row] = max(scores[row], scores[holders].max(initial=LOWEST_SCORE))
+        grouped += labels[holders & (candidates.origins == Origin.REGION)].tolist()
     scores[is_group] = purities[is_group] = 0
     is_part, free = np.isin(labels, view.parts), (scores >= LOWEST_SCORE) & (areas > 1)
-    for row in np.argsort(-scores, kind='stable').tolist():
+    is_clean = np.append(view.boxes.by_owl, False)[candidates.boxes] & (candidates.quality > _CLEAN)
+    for row in np.argsort(-scores - _HEAD_START * is_clean, kind='stable').tolist():
         if free[row]:
             chosen.append(row)
             overlaps = shared[row] > _MOST_OVERLAP * np.minimum(areas, areas[row])
             repeats = shared[row] > _MOST_IOU * (areas + areas[row] - shared[row])
             free &= ~np.where(labels == labels[row], overlaps, repeats & (is_part == is_part[row]))
-    return Ranked(scores, purities, np.array(chosen, int))
+    return Ranked(scores, purities, np.array(chosen, int), tuple(grouped))
 
 
 def _backdrops(candidates: Candidates, masks: np.ndarray, scores: np.ndarray) -> np.ndarray:

@@ -74,7 +74,7 @@ def find_objects(
             if looks and (known := recognised(result, view, candidates, ranked, looks)).any():
                 ranked = rank(candidates, view, known)
             drawn = list(draw_objects(sam, features, result, view, candidates, ranked))
-            found += confirmed(drawn, result, view, looks) if looks else drawn
+            found += confirmed(drawn, result, view, ranked, looks) if looks else drawn
             _clear_labels(labels[view.window], view, candidates, ranked, things)
 
     found = [one for one in map(partial(_narrowed, result), found) if one.label in things]

@@ -22,7 +22,7 @@ NO_THING = -1
 
 # SAM attends within squares of 224 pixels, and pads any other size up to a multiple of that.
 _SHORT_SIDE, _LONG_SIDE = 448, 672
-_STRIDE = 4  # of SAM's masks
+STRIDE = 4  # of SAM's masks
 _MOST_SPILT = 0.12  # of the mask of a part
 
 
@@ -121,7 +121,7 @@ def _view(
     for number, region in enumerate(regions, 1):
         left, top = region.box[0] - window[1].start, region.box[1] - window[0].start
         ids[top:, left:][: region.crop.shape[0], : region.crop.shape[1]][region.crop] = number
-    grid, side = tuple(n // _STRIDE for n in input_size(window)), np.sqrt(tile[0] * tile[1])
+    grid, side = tuple(n // STRIDE for n in input_size(window)), np.sqrt(tile[0] * tile[1])
     ids, labels, confidence = (
         to_grid(ids, grid),
         to_grid(result.labels[window], grid),

@@ -183,15 +183,33 @@ def test_a_close_look_finds_a_rare_thing_that_the_label_map_and_a_rival_take(
     assert result.mask('ladle')[100, 80] == count
 
 
-def test_three_doubtful_objects_of_a_class_speak_for_each_other(predictor, monkeypatch):
-    monkeypatch.setattr(
-        ranking, 'run_ranker', lambda cues: 0.5 * np.c_[(cues['from detector'],) * 2]
-    )
+def test_the_members_of_a_group_speak_for_each_other(predictor, monkeypatch):
+    def only_the_street(cues):
+        return np.c_[0.5 * cues['from region'], np.ones(len(cues['size']))]
+
+    monkeypatch.setattr(ranking, 'run_ranker', only_the_street)
     predictor.detectors = colour_detectors(house=RED)
     predictor.looks.leads = lambda result, objects: np.full(len(objects), -0.06)
-    houses = [((left, 60, left + 60, 150), RED, 0) for left in (20, 120, 220)]
-    counts = [predictor.find_objects(scene(['house'], *houses[:n])).counts['house'] for n in (2, 3)]
-    assert counts == [0, 3]
+    houses = ((40, 60, 120, 150), RED, 0), ((200, 60, 280, 150), RED, 0)
+    apart, street = (
+        scene(['house'], *houses),
+        scene(['house'], ((20, 30, 310, 200), BLUE, 0), *houses),
+    )
+    assert [predictor.find_objects(one).counts['house'] for one in (apart, street)] == [0, 2]
+
+
+@pytest.mark.parametrize(('name', 'score'), [('ladle', 0.85), ('dog', 0.9)])
+def test_a_clean_mask_of_a_rare_word_beats_a_region_of_about_its_score(
+    predictor, monkeypatch, name, score
+):
+    def region_first(cues):
+        return np.c_[0.9 * cues['from region'] + 0.85 * cues['from detector'], cues['size'] * 0 + 1]
+
+    monkeypatch.setattr(ranking, 'run_ranker', region_first)
+    monkeypatch.setattr(ranking, '_CLEAN', 0.9)  # The stand-in for SAM gives every mask 0.95.
+    predictor.detectors = colour_detectors(**{name: RED})
+    before = scene([name], ((20, 30, 200, 200), GREEN, 0), ((40, 60, 120, 150), RED, 0))
+    assert [one.score for one in predictor.find_objects(before).objects] == [score]
 
 
 def test_a_body_part_keeps_every_pixel_that_the_label_map_gave_it(predictor):

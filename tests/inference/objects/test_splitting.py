@@ -12,6 +12,7 @@ from hyro_mmseg.inference.objects.candidates import Candidates, Origin
 from hyro_mmseg.inference.objects.sam import to_logits, without_dithering, without_specks
 from hyro_mmseg.inference.objects.views import share_out, to_grid
 from hyro_mmseg.results.instance import Instance
+from tests.sams import ColourSam
 
 CLASSES = Vocabulary.of(['sheep', 'dog', 'grass', 'sky'])
 WHITE, BROWN, GREEN, BLUE = (250, 250, 250), (140, 70, 10), (20, 160, 20), (90, 140, 250)
@@ -145,6 +146,20 @@ def test_the_subject_of_a_photo_is_outlined_more_finely_than_a_flock(predictor):
     truth = meadow(flock[:1], (448, 672)).labels == 0
     assert [found.box for found in one.objects] == flock[:1] and len(many.objects) == len(flock)
     assert (one.objects[0].mask != truth).sum() < (many.objects[0].mask != truth).sum()
+
+
+def test_a_thing_that_fills_the_photo_is_outlined_within_a_frame(predictor, monkeypatch):
+    class TakingTheBackdrop(ColourSam):
+        def decode(self, features, points, roles, previous=None):
+            masks = super().decode(features, points, roles, previous)
+            is_tight = np.ptp(points, axis=1).min(1) > 0.9
+            return masks._replace(logits=masks.logits * (1 - 2 * is_tight[:, None, None, None]))
+
+    monkeypatch.setattr(ranking, 'run_ranker', lambda cues: 0.9 * np.c_[(cues['from region'],) * 2])
+    predictor.sam, before = TakingTheBackdrop(), meadow([], (240, 240))
+    before.image[:], before.labels[:] = GREEN, 0
+    before.image[20:220, 20:220], before.labels[:4, :4] = WHITE, 2
+    assert [one.box for one in predictor.find_objects(before).objects] == [(20, 20, 220, 220)]
 
 
 def test_nodata_is_in_no_object_and_does_not_grow(predictor):
