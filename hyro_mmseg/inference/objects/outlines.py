@@ -62,40 +62,7 @@ def draw_objects(
     """Outline a view's objects again. Parts cover other things, and small things large ones."""
     if not len(rows := ranked.chosen):
         return
-    size, corners = np.array(result.labels[view.window].shape), _boxes(view, candidates, rows)
-    corners = corners * np.tile(size[::-1], 2) + [view.window[1].start, view.window[0].start] * 2
-
-    def redrawn(own: np.ndarray, window: Window, seen: SamFeatures) -> _Layer:
-        first = np.array(
-            [
-                _moved(one, view.window, window, seen.fine.shape[2:])
-                for one in candidates.logits[rows[own]]
-            ]
-        )
-        new = _blended(sam, seen, within(window, corners[own]), first)
-        there = view._replace(labels=to_grid(result.labels[window], new.shape[1:]))
-        spills = there.spills(new > 0, candidates.labels[rows[own]]) & has_no_box[own]
-        is_same_object = (_ious(new, first) > 0.5) & ~spills
-        return _Layer(window, rows[own], np.where(is_same_object[:, None, None], new, first))
-
-    has_no_box, layers = candidates.boxes[rows] < 0, []
-    is_close, least = _for_closer_view(candidates.logits[rows], corners, size)
-    if len(rows) == 1 and np.prod(corners[0, 2:] - corners[0, :2]) > _FILLING * size.prod():
-        box, first = within(view.window, corners), candidates.logits[rows]
-        layers.append(
-            _Layer(view.window, rows, _framed(sam, result.image[view.window], box, first))
-        )
-    elif is_close.any():
-        window = window_around(corners[is_close], result.labels.shape, least * size)
-        is_smaller = result.labels[window].size < _MUCH_SMALLER * size.prod()
-        close = sam.encode(result.image[window], input_size(window) if is_smaller else _FINE)
-        layers.append(redrawn(is_close, window, close))
-    if not is_close.all():
-        logits = candidates.logits[rows]
-        if (again := has_no_box & ~is_close).any():  # A box gives a better outline than a click.
-            logits[again] = redrawn(again, view.window, features).logits
-        layers.append(_Layer(view.window, rows[~is_close], logits[~is_close]))
-
+    layers = list(_layers(sam, features, result, view, candidates, rows))
     shape = result.labels.shape[0], result.labels.shape[1]
     taken = np.zeros(shape, bool)
     for wants_parts in (True, False):
@@ -110,6 +77,48 @@ def draw_objects(
                     box, crop = trimmed((window[1].start + left, window[0].start + top), crop)
                     label, score = int(candidates.labels[row]), float(ranked.scores[row])
                     yield Instance(result.names[label], label, score, box, crop, shape)
+
+
+def _layers(
+    sam: Sam,
+    features: SamFeatures,
+    result: Prediction,
+    view: View,
+    candidates: Candidates,
+    rows: np.ndarray,
+) -> Iterator[_Layer]:
+    """Give the masks from the one closer view, and then those of the objects that are not in it."""
+    logits, labels, has_no_box = (
+        candidates.logits[rows],
+        candidates.labels[rows],
+        candidates.boxes[rows] < 0,
+    )
+    size, shares = np.array(result.labels[view.window].shape), _boxes(view, candidates, rows)
+    corners = shares * np.tile(size[::-1], 2) + [view.window[1].start, view.window[0].start] * 2
+
+    def spills(own: np.ndarray, window: Window, new: np.ndarray) -> np.ndarray:
+        there = view._replace(labels=to_grid(result.labels[window], new.shape[1:]))
+        return there.spills(new > 0, labels[own]) & has_no_box[own]
+
+    def redrawn(own: np.ndarray, window: Window, seen: SamFeatures) -> np.ndarray:
+        grid = seen.fine.shape[2:]
+        first = np.array([_moved(one, view.window, window, grid) for one in logits[own]])
+        new = _blended(sam, seen, within(window, corners[own]), first)
+        is_same_object = (_ious(new, first) > 0.5) & ~spills(own, window, new)
+        return np.where(is_same_object[:, None, None], new, first)
+
+    is_close, least = _for_closer_view(logits, corners, size)
+    if len(rows) == 1 and np.prod(shares[0, 2:] - shares[0, :2]) > _FILLING:
+        new = _framed(sam, result.image[view.window], shares, logits)
+        yield _Layer(view.window, rows, logits if spills(is_close, view.window, new).any() else new)
+    elif is_close.any():
+        window = window_around(corners[is_close], result.labels.shape, least * size)
+        is_smaller = result.labels[window].size < _MUCH_SMALLER * size.prod()
+        close = sam.encode(result.image[window], input_size(window) if is_smaller else _FINE)
+        yield _Layer(window, rows[is_close], redrawn(is_close, window, close))
+    if (again := has_no_box & ~is_close).any():  # A box gives a better outline than a click.
+        logits[again] = redrawn(again, view.window, features)
+    yield _Layer(view.window, rows[~is_close], logits[~is_close])
 
 
 def _boxes(view: View, candidates: Candidates, rows: np.ndarray) -> np.ndarray:
@@ -141,12 +150,9 @@ def _framed(sam: Sam, pixels: np.ndarray, box: np.ndarray, first: np.ndarray) ->
     framed[_FRAME:-_FRAME, _FRAME:-_FRAME] = Image.fromarray(pixels).resize((side, side))
     logits = outline(sam, sam.encode(framed, _FINE), (box * side + _FRAME) / _FINE[0])[0]
     new = logits[:, cells, cells]
-    was_in = to_grid(first[0], new.shape[1:]) > 0
-    return (
-        new
-        if _LEAST_KEPT * was_in.sum() < (new[0] > 0).sum() < 2 * (new[0, was_in] > 0).sum()
-        else first
-    )
+    now, before = new[0] > 0, to_grid(first[0], new.shape[1:]) > 0
+    is_same_object = _LEAST_KEPT * before.sum() < now.sum() < 2 * (now & before).sum()
+    return new if is_same_object else first
 
 
 def _blended(sam: Sam, features: SamFeatures, corners: np.ndarray, first: np.ndarray) -> np.ndarray:
