@@ -22,10 +22,8 @@ LOWEST_SCORE = 0.35
 _AMONG_THE_BEST = 0.7  # of the odds of a class's strongest box
 _POOR, _MIDDLING = 0.3, 0.6  # A click with less quality and a lower score fell on a plain backdrop.
 # The ranker learned on common things, whose label maps are better than those of OWL-ViT's words.
-_CLEAN, _HEAD_START = (
-    0.95,
-    0.1,
-)  # So a mask of its box with this quality is chosen this much sooner.
+_CLEAN = 0.95  # So a mask of one of its boxes that has this quality
+_HEAD_START = 0.1  # is chosen as if its score were this much higher.
 _MOST_OVERLAP = 0.4  # of the smaller of two masks of a class
 _MOST_BORDER = 0.5  # A mask with more of its view's border than this may be a backdrop.
 _MOST_IOU = 0.4  # of masks of two classes, since a cup may lie within its table's outline
@@ -62,7 +60,9 @@ def rank(candidates: Candidates, view: View, least: np.ndarray | float = 0) -> R
     scores[view.spills(masks, candidates.labels) & (candidates.boxes < 0)] = 0
     is_click = candidates.origins >= Origin.FIRST_OF_POINT
     scores[is_click & (candidates.quality < _POOR) & (scores < _MIDDLING)] = 0
-    scores[_backdrops(candidates, masks, scores)] = 0
+    is_clean = np.append(view.boxes.by_owl, False)[candidates.boxes] & (candidates.quality > _CLEAN)
+    head_starts = _HEAD_START * is_clean
+    scores[_backdrops(candidates, masks, scores + head_starts)] = 0
     areas, labels, chosen = shared.diagonal(), candidates.labels, []
     is_group, members = _groups(candidates, view, shared, purities)
     grouped = []
@@ -72,8 +72,7 @@ def rank(candidates: Candidates, view: View, least: np.ndarray | float = 0) -> R
         grouped += labels[holders & (candidates.origins == Origin.REGION)].tolist()
     scores[is_group] = purities[is_group] = 0
     is_part, free = np.isin(labels, view.parts), (scores >= LOWEST_SCORE) & (areas > 1)
-    is_clean = np.append(view.boxes.by_owl, False)[candidates.boxes] & (candidates.quality > _CLEAN)
-    for row in np.argsort(-scores - _HEAD_START * is_clean, kind='stable').tolist():
+    for row in np.argsort(-scores - head_starts, kind='stable').tolist():
         if free[row]:
             chosen.append(row)
             overlaps = shared[row] > _MOST_OVERLAP * np.minimum(areas, areas[row])
