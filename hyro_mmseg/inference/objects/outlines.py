@@ -147,7 +147,8 @@ def _framed(sam: Sam, pixels: np.ndarray, box: np.ndarray, first: np.ndarray) ->
     colour = np.median(np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]]), axis=0)
     side, cells = _FINE[0] - 2 * _FRAME, slice(_FRAME // STRIDE, -_FRAME // STRIDE)
     framed = np.full((*_FINE, 3), colour, np.uint8)
-    framed[_FRAME:-_FRAME, _FRAME:-_FRAME] = Image.fromarray(pixels).resize((side, side))
+    resized = Image.fromarray(pixels).resize((side, side))
+    framed[_FRAME:-_FRAME, _FRAME:-_FRAME] = np.array(resized)
     logits = outline(sam, sam.encode(framed, _FINE), (box * side + _FRAME) / _FINE[0])[0]
     new = logits[:, cells, cells]
     now, before = new[0] > 0, to_grid(first[0], new.shape[1:]) > 0
