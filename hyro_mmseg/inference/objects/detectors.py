@@ -110,7 +110,8 @@ def _fold_norms(backbone: nn.Module) -> None:
             conv.weight, conv.bias = fuse_conv_bn_weights(
                 conv.weight, conv.bias, *moments, norm.weight, norm.bias
             )
-            backbone.set_submodule(name, nn.Identity())
+            parent, _, own = name.rpartition('.')  # Older torch has no `set_submodule`.
+            setattr(backbone.get_submodule(parent), own, nn.Identity())
 
 
 def _prepare(pixels: np.ndarray, size: list[int], moments: tuple, device: torch.device) -> Tensor:

@@ -19,6 +19,7 @@ from hyro_mmseg.results.prediction import Prediction
 
 _SURE = 0.75  # An object with a lower score is doubtful.
 _MOST_LOOKS = 6  # in a view, for each of the two questions
+_FEWEST_RIVALS = 20  # words of the background. To beat fewer says little.
 _LOOK_WEIGHT = 40.0  # on the look's cosines, to make a logit of them
 
 
@@ -34,7 +35,8 @@ def recognised(
         A score for each candidate, which is 0 unless it was recognised.
     """
     scores, boxes, (rows, columns) = np.zeros(len(candidates.labels)), view.boxes, view.window
-    if result.vocabulary.background is None:  # There is no other word to beat.
+    background = result.vocabulary.background
+    if background is None or len(result.vocabulary.words_of(background)) < _FEWEST_RIVALS:
         return scores
     sure = candidates.labels[ranked.chosen[ranked.scores[ranked.chosen] >= _SURE]]
     is_open = np.isin(boxes.labels, np.setdiff1d(_looked_at(view), sure))

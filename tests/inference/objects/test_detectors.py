@@ -12,6 +12,7 @@ from hyro_mmseg import IGNORE_INDEX, Prediction, Vocabulary
 from hyro_mmseg.inference.objects import detectors, ranking
 from hyro_mmseg.inference.objects.boxes import Detectors
 from hyro_mmseg.inference.objects.detectors import Detr, Owl
+from hyro_mmseg.inference.words.background import scene_words
 from tests.helpers import noise_photo
 
 CPU = torch.device('cpu')
@@ -160,7 +161,12 @@ def test_a_close_look_turns_down_a_doubtful_object(predictor, monkeypatch, name,
 
 @pytest.mark.parametrize(
     ('lead', 'rest', 'count'),
-    [(0.03, 'background', 1), (0.005, 'background', 0), (0.03, 'wall', 0)],
+    [
+        (0.03, {'background': scene_words()}, 1),
+        (0.005, {'background': scene_words()}, 0),
+        (0.03, {'background': ['background']}, 0),
+        (0.03, {'wall': ['wall']}, 0),
+    ],
 )
 def test_a_close_look_finds_a_rare_thing_that_the_label_map_and_a_rival_take(
     predictor, monkeypatch, lead, rest, count
@@ -178,7 +184,9 @@ def test_a_close_look_finds_a_rare_thing_that_the_label_map_and_a_rival_take(
         np.where(np.equal(words, 'ladle'), 0.5, 0.9)[None],
     )
     before = scene(['ladle'], (box := (40, 60, 120, 150), RED, 1))
-    result = predictor.find_objects(replace(before, vocabulary=Vocabulary.of(['ladle', rest])))
+    result = predictor.find_objects(
+        replace(before, vocabulary=Vocabulary.of(['ladle', *rest]).with_prompts(rest))
+    )
     assert [one.box for one in result.objects] == [box] * count
     assert result.mask('ladle')[100, 80] == count
 
