@@ -58,6 +58,12 @@ def _run(args: argparse.Namespace) -> None:
 
             stack.enter_context(for_our_runs())
         command.run(args)
+    if getattr(args, 'launcher', 'none') != 'none':
+        from mmengine.dist import barrier
+
+        # A process that ends just after a collective call can abort in gloo's threads, and the
+        # launcher would then kill the one that is still saving.
+        barrier()
 
 
 @contextmanager

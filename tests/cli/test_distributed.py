@@ -38,6 +38,14 @@ def test_two_processes_train_and_score_as_one_does(tmp_path, data_root):
     assert shared['coco-stuff']['images'] == 3
 
 
+@pytest.mark.parametrize(('launcher', 'steps'), [('pytorch', ['run', 'wait']), ('none', ['run'])])
+def test_no_process_ends_before_all_have_finished(monkeypatch, launcher, steps):
+    taken = []
+    monkeypatch.setattr('hyro_mmseg.cli.train.run', lambda args: taken.append('run'))
+    monkeypatch.setattr('mmengine.dist.barrier', lambda: taken.append('wait'))
+    assert main(['train', MAIN, '--launcher', launcher]) == 0 and taken == steps
+
+
 def test_a_batch_that_cannot_be_shared():
     with pytest.raises(InputError, match='batch of 4 cannot be shared among 3'):
         TotalBatchTrainLoop(SimpleNamespace(world_size=3), {'batch_size': 4}, max_iters=1)
