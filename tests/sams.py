@@ -88,13 +88,13 @@ class ColourSam:
             patches[ids > 0] = ids[ids > 0] + patches.max()
         return SamFeatures(*(torch.tensor(one)[None, None] for one in (patches, colours, exact)))
 
-    def decode(self, features, points, roles, previous=None):
+    def decode(self, features, points, roles, previous=None, ambiguous=False):
         patches = features.fine[0, 0].numpy()
         cells = np.int64(points * patches.shape[::-1] + 1e-6)
         masks = [self._mask(patches, one, roles, previous) for one in cells]
         if roles == [Role.TOP_LEFT, Role.BOTTOM_RIGHT]:
             masks = [self._shares(features, mask) for mask in masks]
-        count = 3 if len(roles) == 1 and previous is None else 1
+        count = 3 if ambiguous or (len(roles) == 1 and previous is None) else 1
         logits = np.float32(16 * np.array(masks)[:, None] - 8).repeat(count, 1)
         return Masks(logits, np.full((len(points), count), 0.95, np.float32))
 
@@ -130,3 +130,9 @@ def label_by_colour(monkeypatch):
 
     monkeypatch.setattr('hyro_mmseg.inference.predictor.label_features', label_features)
     monkeypatch.setattr(Predictor, 'sam', ColourSam())
+
+
+def rank_by(monkeypatch, judge):
+    """Replace the ranker by a function from cues to scores and purities. It prefers by score."""
+    ranker = 'hyro_mmseg.inference.objects.ranking.run_ranker'
+    monkeypatch.setattr(ranker, lambda cues: judge(cues)[:, [0, 1, 0]])

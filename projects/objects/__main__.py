@@ -8,7 +8,7 @@ from pathlib import Path
 from hyro_mmseg import InputError
 from hyro_mmseg.cli import config_options, flags
 from hyro_mmseg.inference.objects.ranking import RANKER
-from projects.objects import hard_cases, measures
+from projects.objects import hard_cases, measures, products
 from projects.objects.cache import use_cache
 from projects.objects.data import Split
 from projects.objects.fitting import fit
@@ -18,6 +18,7 @@ _HARD_CASES = {
     'heads': hard_cases.heads,
     'clothes': hard_cases.clothes,
     'buildings': hard_cases.buildings,
+    'products': products.cutouts,
 }
 
 

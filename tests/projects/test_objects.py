@@ -9,18 +9,24 @@ from hyro_mmseg.inference.objects import ranking
 from hyro_mmseg.inference.objects.candidates import Candidates
 from projects.objects.cache import stored
 from projects.objects.data import Example
-from projects.objects.fitting import Sample, judge, train
+from projects.objects.fitting import train
+from projects.objects.products import draw_objects, laid_out, product_rows
+from projects.objects.samples import Sample, judge
+from tests.sams import ColourSam
 
 
 def test_the_trained_ranker_reads_back_what_it_learned(tmp_path, monkeypatch):
-    useful, noise = np.random.default_rng(0).normal(5, 3, (2, 300))
-    cues, is_good = {'useful': useful, 'noise': noise}, useful > 5
-    learned = train([Sample(cues, np.c_[is_good, ~is_good].astype(float), np.ones(300, bool))])
+    useful, finer, noise = np.random.default_rng(0).normal(5, 3, (3, 300))
+    cues, is_good = {'useful': useful, 'finer': finer, 'noise': noise}, useful > 5
+    truth = np.c_[is_good * np.where(finer > 5, 0.95, 0.9), ~is_good]
+    learned = train([Sample(cues, truth, np.ones(300, bool), np.ones((300, 300), bool))])
     (tmp_path / 'ranker.json').write_text(json.dumps(learned))
     monkeypatch.setattr(ranking, 'RANKER', tmp_path / 'ranker.json')
     monkeypatch.setattr(ranking, '_read_ranker', ranking._read_ranker.__wrapped__)
-    scores, purities = ranking.run_ranker(cues).T
+    scores, purities, preferences = ranking.run_ranker(cues).T
     assert ((scores > purities) == is_good).mean() > 0.97
+    best, next_best = (preferences[truth[:, 0] == iou] for iou in (0.95, 0.9))
+    assert (best[:, None] > next_best).mean() > 0.97
 
 
 def test_candidates_are_judged_by_objects_of_their_own_class():
@@ -31,6 +37,30 @@ def test_candidates_are_judged_by_objects_of_their_own_class():
     truth, is_labelled = judge(candidates, Example(None, classes, ids))
     assert truth.tolist() == [[0.5, 1], [1, 1], [0, 0], [0, 0]]
     assert is_labelled.tolist() == [True, False, True, False]
+
+
+def test_a_products_prompts_give_objects_of_one_or_more_pieces(predictor):
+    predictor.sam, truth = ColourSam(), np.zeros((256, 256), int)
+    truth[32:96, 32:96], truth[128:192, 32:96], truth[32:96, 160:224] = 1, 1, 2
+    pixels = np.uint8(255 * (truth > 0))[..., None].repeat(3, 2)
+    ids = draw_objects(predictor, pixels, '12 12 38 38|12 50 38 75 +25,60; 62 12 88 38')
+    assert (ids != truth).sum() < 20  # SAM rounds the corners.
+
+
+def test_no_product_photo_is_in_both_splits():
+    photos = [row['photo'] for split in ('train', 'val') for row in product_rows(split)]
+    assert len(set(photos)) == len(photos) > 200
+
+
+def test_only_the_copies_of_a_product_are_its_objects():
+    ids = np.pad(np.ones((40, 60), int), 10)
+    red, blue = (
+        Example(np.full((60, 80, 3), c, np.uint8), None, ids) for c in ((255, 0, 0), (0, 0, 255))
+    )
+    sheet = laid_out(red, [blue], np.random.default_rng(0))
+    is_red, is_blue = ((sheet.pixels == one.pixels[0, 0]).all(2) for one in (red, blue))
+    assert sheet.ids.max() >= 2 and sheet.ids[is_red].all()
+    assert is_blue.any() and not sheet.ids[is_blue].any()
 
 
 def test_the_cache_computes_each_input_once(tmp_path):

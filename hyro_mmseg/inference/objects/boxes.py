@@ -19,15 +19,14 @@ from hyro_mmseg.inference.words.expansion import PERSON
 from hyro_mmseg.models.protocol import Tile, tiles_of
 from hyro_mmseg.vocabulary import Vocabulary
 
-WORTH_A_LOOK = 0.35
-"""From this strength on, OWL-ViT's best box for a class stays even beside a stronger rival."""
-
 _MOST_WORDS = 12  # for one class
 _MOST_RIVALS = 40  # for one class
 _WEAKEST = 0.12  # A weaker box is never a candidate,
 _WEAK, _MOST_WITH_WEAK = 0.4, 30  # and a weak one only while a tile has few.
 _SLACK = 0.95  # A box is dropped if it has less than this share of a rival word's strength.
+_AMONG_THE_BEST = 0.5  # OWL-ViT's stays anyway, if it has this share of its class's best strength.
 _MOST_BOXES = 150  # in a tile
+_MOST_BEST = 6  # classes in a view whose best box gets more attention
 _SAME_BOX = 0.6  # the IoU from which two boxes of a class are one
 _LARGE = 1024  # In a smaller tile, OWL-ViT sees enough of a garment's pixels.
 _CLOSER, _CLOSEST = 0.5, 0.35  # the sides of a closer view, as shares of its tile's
@@ -55,6 +54,11 @@ class Boxes(NamedTuple):
 
     def take(self, rows: np.ndarray | list[int]) -> 'Boxes':
         return Boxes(*(values[rows] for values in self))
+
+    def best_by_owl(self) -> np.ndarray:
+        """The row of the strongest box of each of the few classes that OWL-ViT is surest of."""
+        firsts = np.sort(np.unique(self.labels, return_index=True)[1])  # The strongest come first.
+        return firsts[self.by_owl[firsts]][:_MOST_BEST]
 
 
 NO_BOXES = Boxes(np.zeros((0, 4)), np.zeros(0, int), np.zeros(0), np.zeros(0), np.zeros(0, bool))
@@ -200,7 +204,8 @@ def _detect(detector: Detr | Owl, pixels: np.ndarray, searches: dict[int, Search
     for label, search in searches.items():
         own, rivals = (strengths[:, [columns[w] for w in ws]].max(1, initial=0) for ws in search)
         is_likely = own >= np.maximum(_WEAKEST, _SLACK * rivals)
-        is_likely[own.argmax()] |= isinstance(detector, Owl) and own.max() >= WORTH_A_LOOK
+        if isinstance(detector, Owl):
+            is_likely |= own >= max(_WEAKEST, _AMONG_THE_BEST * own.max())
         kinds = np.full(len(own), label), np.full(len(own), isinstance(detector, Owl))
         found.append(Boxes(corners, kinds[0], own, rivals, kinds[1]).take(is_likely))
     boxes = _distinct(Boxes(*map(np.concatenate, zip(*found, strict=True))))

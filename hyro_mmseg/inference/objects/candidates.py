@@ -38,9 +38,11 @@ class Origin(IntEnum):
     REGION_BOX = 2
     CLASS_BOX = 3
     DETECTOR = 4
-    FIRST_OF_POINT = 5
-    SECOND_OF_POINT = 6
-    THIRD_OF_POINT = 7
+    BEST_BOX = 5
+    """SAM's other answers to the strongest box of a class, since its first may be only a part."""
+    FIRST_OF_POINT = 6
+    SECOND_OF_POINT = 7
+    THIRD_OF_POINT = 8
 
 
 class Candidates(NamedTuple):
@@ -69,9 +71,12 @@ def propose(sam: Sam, features: SamFeatures, view: View) -> Candidates:
     if len(view.regions):
         pooled.append(_from_regions(sam, features, view))
     if len(view.boxes.labels):
-        pooled.append(detected := _from_detectors(sam, features, view))
+        every = np.arange(len(view.boxes.labels))
+        pooled.append(detected := _from_boxes(sam, features, view, every, Origin.DETECTOR))
         is_sure = (view.boxes.strengths >= _SURE) & ~view.boxes.by_owl
         explained = (detected.logits[is_sure] > 0).any(0)
+        if len(best := view.boxes.best_by_owl()):
+            pooled.append(_from_boxes(sam, features, view, best, Origin.BEST_BOX))
         is_touched = (view.regions & explained).sum((1, 2)) > view.regions.sum((1, 2)) / 10
         rest = gaps(view, view.regions[is_touched].any(0) & ~explained)
         to_click = np.concatenate([view.regions[~is_touched], rest])
@@ -104,19 +109,26 @@ def gaps(view: View, unexplained: np.ndarray) -> np.ndarray:
 
 
 def outline(
-    sam: Sam, features: SamFeatures, corners: np.ndarray, previous: np.ndarray | None = None
+    sam: Sam,
+    features: SamFeatures,
+    corners: np.ndarray,
+    previous: np.ndarray | None = None,
+    ambiguous: bool = False,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """SAM's logits ``(n, h, w)`` and quality ``(n,)`` for boxes ``(n, 4)`` from 0 to 1."""
+    """SAM's logits ``(n, h, w)`` and quality ``(n,)`` for boxes ``(n, 4)`` from 0 to 1.
+
+    If the boxes are ``ambiguous``, each has three masks in a row.
+    """
     distinct, rows = np.unique(corners, axis=0, return_inverse=True)
     roles = [Role.TOP_LEFT, Role.BOTTOM_RIGHT]
-    masks = sam.decode(features, distinct.reshape(-1, 2, 2), roles, previous)
-    logits = np.full_like(masks.logits[:, 0], -CERTAIN)
-    for kept, found, box in zip(logits, masks.logits[:, 0], distinct, strict=True):
-        start, end = box.reshape(2, 2) * found.shape[::-1]
+    masks = sam.decode(features, distinct.reshape(-1, 2, 2), roles, previous, ambiguous)
+    logits = np.full_like(masks.logits, -CERTAIN)
+    for kept, found, box in zip(logits, masks.logits, distinct, strict=True):
+        start, end = box.reshape(2, 2) * found.shape[:0:-1]
         slack = 1 + _BOX_SLACK * (end - start)
         left, top, right, bottom = np.rint(np.r_[start - slack, end + slack]).clip(0).astype(int)
-        kept[top:bottom, left:right] = found[top:bottom, left:right]
-    return logits[rows.ravel()], masks.quality[rows.ravel(), 0]
+        kept[:, top:bottom, left:right] = found[:, top:bottom, left:right]
+    return np.concatenate(logits[rows.ravel()]), masks.quality[rows.ravel()].ravel()
 
 
 def boxes_around(masks: np.ndarray) -> np.ndarray:
@@ -147,10 +159,15 @@ def _from_regions(sam: Sam, features: SamFeatures, view: View) -> Candidates:
     )
 
 
-def _from_detectors(sam: Sam, features: SamFeatures, view: View) -> Candidates:
-    logits, quality = outline(sam, features, view.boxes.corners)
-    origins, rows = np.full(len(logits), Origin.DETECTOR), np.arange(len(logits))
-    return Candidates(logits, view.boxes.labels, quality, origins, rows, np.zeros((0, 2), int))
+def _from_boxes(
+    sam: Sam, features: SamFeatures, view: View, rows: np.ndarray, origin: Origin
+) -> Candidates:
+    corners = view.boxes.corners[rows]
+    logits, quality = outline(sam, features, corners, ambiguous=origin == Origin.BEST_BOX)
+    rows, origins = rows.repeat(len(logits) // len(rows)), np.full(len(logits), origin)
+    return Candidates(
+        logits, view.boxes.labels[rows], quality, origins, rows, np.zeros((0, 2), int)
+    )
 
 
 def _named_by_labels(

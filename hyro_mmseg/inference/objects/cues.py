@@ -7,12 +7,16 @@ import cv2
 import numpy as np
 
 from hyro_mmseg.inference.objects.candidates import Candidates, Origin, boxes_around
+from hyro_mmseg.inference.objects.sam import SamFeatures
 from hyro_mmseg.inference.objects.views import NO_THING, View
-from hyro_mmseg.inference.objects.windows import (
-    box_overlaps,
-)
+from hyro_mmseg.inference.objects.windows import box_overlaps
 
 Cues = dict[str, np.ndarray]
+Leads = dict[int, np.ndarray]
+"""For each class that had a look: its two leads in the whole view, and those in its best box."""
+
+_LEADS = 'lead in the view', 'wide lead in the view', 'lead in its best box', 'wide lead in it'
+_LEAD_SCALES = 30, 30, 50, 50  # on cosines
 
 
 def shared_cells(masks: np.ndarray) -> np.ndarray:
@@ -21,19 +25,30 @@ def shared_cells(masks: np.ndarray) -> np.ndarray:
     return np.maximum(flat @ flat.T, np.eye(len(masks), dtype=np.float32))  # No area is 0.
 
 
-def describe(candidates: Candidates, view: View, shared: np.ndarray) -> Cues:
+def border_cells(maps: np.ndarray) -> np.ndarray:
+    """The outermost cells of each of ``(n, h, w)``, in one row."""
+    return np.concatenate([maps[:, 0], maps[:, -1], maps[:, :, 0], maps[:, :, -1]], axis=1)
+
+
+def describe(
+    candidates: Candidates, view: View, shared: np.ndarray, features: SamFeatures, leads: Leads
+) -> Cues:
     """Compute each cue for each candidate. ``shared`` is from :func:`shared_cells`."""
     masks, areas = candidates.logits > 0, shared.diagonal()
     sure, possible = (_count(candidates.logits > level) for level in (2, -2))
     cues = {
         'quality': candidates.quality,
+        'high quality': candidates.quality**8,
         'stability': sure / np.maximum(possible, 1) * (candidates.quality > 0),
         **{f'from {origin.name.lower()}': candidates.origins == origin for origin in Origin},
         **_label_cues(masks, areas, candidates.labels, view),
         **_shape_cues(masks, areas, view),
         **_detector_cues(candidates, view),
+        **_click_cues(candidates, shared),
+        **_look_cues(candidates.labels, leads),
     }
-    return cues | _click_cues(candidates, shared) | _rival_cues(candidates, shared, cues)
+    cues |= _best_box_cues(candidates, shared, cues) | _rival_cues(candidates, shared, cues)
+    return cues | _appearance_cues(candidates, shared, cues, features)
 
 
 def _label_cues(masks: np.ndarray, areas: np.ndarray, labels: np.ndarray, view: View) -> Cues:
@@ -52,6 +67,7 @@ def _label_cues(masks: np.ndarray, areas: np.ndarray, labels: np.ndarray, view: 
         'confidence for it': agreed @ confidence / agreed_areas,
         'confidence against it': disputed @ confidence / areas,
         'its class is labelled': own_class.any((1, 2)),
+        'size of its class': np.log(_count(own_class) / view.labels.size + 0.003),
         'share in one region': in_regions.max(1) / agreed_areas,
         'share of its regions': (in_regions**2 / region_areas).sum(1) / agreed_areas,
         'share of its class': agreed.sum(1) / np.maximum(_count(own_class), 1),
@@ -65,7 +81,12 @@ def _shape_cues(masks: np.ndarray, areas: np.ndarray, view: View) -> Cues:
     pictures = masks.view(np.uint8)
     widths, heights = 1 + np.array([cv2.boundingRect(picture)[2:] for picture in pictures]).T
     pieces = (cv2.connectedComponentsWithStats(one)[2][1:, cv2.CC_STAT_AREA] for one in pictures)
+    y, x = ((np.arange(side, dtype=np.float32) + 0.5) / side - 0.5 for side in masks.shape[1:])
     return {
+        'share of the border': np.sqrt(border_cells(masks).mean(1)),
+        'nearness to the middle': _flat(masks)
+        @ np.exp(-8 * (y[:, None] ** 2 + x**2)).ravel()
+        / areas,
         'size': np.log(areas * view.cell_area + 1e-4),
         'share of its box': areas / (widths * heights),
         'share in one piece': np.array([sizes.max(initial=0) for sizes in pieces]) / areas,
@@ -118,6 +139,51 @@ def _click_cues(candidates: Candidates, shared: np.ndarray) -> Cues:
     }
 
 
+def _look_cues(labels: np.ndarray, leads: Leads) -> Cues:
+    scaled = np.tanh([leads.get(label, np.zeros(4)) * _LEAD_SCALES for label in labels.tolist()])
+    return {'had a look': np.isin(labels, [*leads]), **dict(zip(_LEADS, scaled.T, strict=True))}
+
+
+def _best_box_cues(candidates: Candidates, shared: np.ndarray, cues: Cues) -> Cues:
+    """How a mask lies to those of its class's strongest boxes, and to the others of its own box."""
+    areas, is_kin = shared.diagonal(), candidates.labels[:, None] == candidates.labels
+    best = is_kin * (cues['strength of its box'] / (cues['strongest of its class'] + 1e-3)) ** 4
+    largest = _best((candidates.boxes[:, None] == candidates.boxes) * areas)
+    return {
+        'twin of a best box': _best(best * shared / (areas[:, None] + areas - shared)),
+        'share in a best box': _best(best * shared / areas[:, None]),
+        'share of a best box': _best(best * shared / areas),
+        'size among those of its box': (candidates.boxes >= 0) * areas / largest,
+    }
+
+
+def _appearance_cues(
+    candidates: Candidates, shared: np.ndarray, cues: Cues, features: SamFeatures
+) -> Cues:
+    """By SAM's features, a second screw looks like the best one, and a backdrop like the border."""
+    cells = features.coarse[0].cpu().numpy()
+    cells = _unit(cells - cells.mean((1, 2), keepdims=True))
+    size, masks = cells.shape[:0:-1], (candidates.logits > 0).astype(np.float32)
+    weights = (
+        _flat(np.array([cv2.resize(m, size, interpolation=cv2.INTER_AREA) for m in masks])) ** 2
+    )
+    means = _flat(cells) @ weights.T / (weights.sum(1) + 1e-6)
+    own, areas, rows = _unit(means), shared.diagonal(), np.arange(len(shared))
+    strengths = (candidates.labels[:, None] == candidates.labels) * cues['strength of its box']
+    best = strengths.argmax(1)
+    smaller, larger = np.sort([areas, areas[best]], axis=0)
+    apart = strengths.any(1) * (1 - shared[rows, best] / smaller)
+    likeness, sizes = (own * own[:, best]).sum(0), np.sqrt(smaller / larger)
+    return {
+        'evenness': np.linalg.norm(means, axis=0),
+        'like the border': _unit(border_cells(cells).mean(1)) @ own,
+        'apart from the best': apart,
+        'like the best': apart * likeness,
+        'as large as the best': apart * sizes,
+        'like the best and as large': apart * likeness.clip(0) * sizes,
+    }
+
+
 def _rival_cues(candidates: Candidates, shared: np.ndarray, cues: Cues) -> Cues:
     """How good the other candidates are that hold a mask, lie in it, or repeat it."""
     areas = shared.diagonal()
@@ -142,6 +208,10 @@ def _rival_cues(candidates: Candidates, shared: np.ndarray, cues: Cues) -> Cues:
 
 def _best(values: np.ndarray) -> np.ndarray:
     return values.max(1, initial=0)
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / (np.linalg.norm(vectors, axis=0) + 1e-6)
 
 
 def _flat(masks: np.ndarray) -> np.ndarray:

@@ -13,8 +13,7 @@ from hyro_mmseg.inference.words.concepts import concept_tree
 from hyro_mmseg.models.backbones.siglip import SigLIPBackbone
 from hyro_mmseg.models.segmentor import Segmentor
 from hyro_mmseg.results.instance import Instance
-from hyro_mmseg.results.prediction import Prediction
-from hyro_mmseg.vocabulary import is_word
+from hyro_mmseg.vocabulary import Vocabulary, is_word
 
 _MARGIN = 0.15  # on each side of an object, as a share of its longer side
 _OUTSIDE = 0.01  # the weight in pooling of a patch that is not on the object
@@ -41,25 +40,24 @@ class Looks:
         text = self._siglip.encode_text([f'a photo of {phrase}.' for phrase in phrases])
         return (seen @ F.normalize(text.float(), dim=1).to(seen.device).T).cpu().numpy()
 
-    def leads(
-        self, result: Prediction, objects: Sequence[Instance], over_all: bool = False
-    ) -> np.ndarray:
-        """Give each object's best cosine with a word of its class, less that with an unlike word.
+    def leads(self, vocabulary: Vocabulary, seen: Tensor, labels: Sequence[int]) -> np.ndarray:
+        """Say how much better a class's best word fits each embedding than other words do.
 
-        A look may well call a coat a cape, so words of the same broad kind count only if the lead
-        is ``over_all``. The model must have SigLIP as its own backbone.
+        The model must have SigLIP as its own backbone.
+
+        Returns:
+            ``(n, 2)``: the lead in cosine over all other words, and that over unlike ones. A look
+            may well call a coat a cape, so the second leaves out words of the same broad kind.
         """
-        vocabulary = result.vocabulary
         rows = [row for row, prompt in enumerate(vocabulary.prompts) if is_word(prompt)]
         words = tuple(vocabulary.prompts[row] for row in rows)
         text, classes = self._model.embed_prompts(words), np.take(vocabulary.class_of_prompt, rows)
-        seen = torch.stack([self.embed(result.image, one) for one in objects])
         cosines = (seen @ F.normalize(text.float(), dim=1).T).cpu().numpy()
-        is_own = np.array([[one.label] for one in objects]) == classes
+        is_own = np.array(labels)[:, None] == classes
         kinds = np.array([_broad_kind(word) for word in words])
-        is_unlike = ~is_own & (over_all | (kinds[is_own.argmax(1), None] != kinds))
-        own, other = (cosines.max(1, where=mask, initial=-1) for mask in (is_own, is_unlike))
-        return own - other
+        is_unlike = ~is_own & (kinds[is_own.argmax(1), None] != kinds)
+        own, *others = (cosines.max(1, where=m, initial=-1) for m in (is_own, ~is_own, is_unlike))
+        return (own - np.array(others)).T
 
     def embed(self, pixels: np.ndarray, one: Instance, least: float = 0) -> Tensor:
         """Give an object's unit embedding. The view spans at ``least`` that share of the photo."""

@@ -58,8 +58,11 @@ def draw_objects(
     view: View,
     candidates: Candidates,
     ranked: Ranked,
-) -> Iterator[Instance]:
-    """Outline a view's objects again. Parts cover other things, and small things large ones."""
+) -> Iterator[tuple[int, Instance]]:
+    """Outline the chosen candidates again, and give each one's row and object.
+
+    Parts cover other things, and small things large ones.
+    """
     if not len(rows := ranked.chosen):
         return
     layers = list(_layers(sam, features, result, view, candidates, rows))
@@ -76,7 +79,7 @@ def draw_objects(
                 if crop.any():
                     box, crop = trimmed((window[1].start + left, window[0].start + top), crop)
                     label, score = int(candidates.labels[row]), float(ranked.scores[row])
-                    yield Instance(result.names[label], label, score, box, crop, shape)
+                    yield int(row), Instance(result.names[label], label, score, box, crop, shape)
 
 
 def _layers(

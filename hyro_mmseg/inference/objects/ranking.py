@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from hyro_mmseg.inference.objects.candidates import Candidates, Origin
-from hyro_mmseg.inference.objects.cues import Cues, describe, shared_cells
+from hyro_mmseg.inference.objects.cues import Cues, Leads, border_cells, describe, shared_cells
+from hyro_mmseg.inference.objects.sam import SamFeatures
 from hyro_mmseg.inference.objects.views import View
 
 RANKER = Path(__file__).parents[2] / 'assets' / 'ranker.json'
@@ -20,10 +21,6 @@ LOWEST_SCORE = 0.35
 """Of an object."""
 
 _AMONG_THE_BEST = 0.7  # of the odds of a class's strongest box
-_POOR, _MIDDLING = 0.3, 0.6  # A click with less quality and a lower score fell on a plain backdrop.
-# The ranker learned on common things, whose label maps are better than those of OWL-ViT's words.
-_CLEAN = 0.95  # So a mask of one of its boxes that has this quality
-_HEAD_START = 0.1  # is chosen as if its score were this much higher.
 _MOST_OVERLAP = 0.4  # of the smaller of two masks of a class
 _MOST_BORDER = 0.5  # A mask with more of its view's border than this may be a backdrop.
 _MOST_IOU = 0.4  # of masks of two classes, since a cup may lie within its table's outline
@@ -36,7 +33,7 @@ class Ranked(NamedTuple):
         scores: ``(n,)``, the IoU that it expects with a true object, or 0 if that is below a half.
         purities: ``(n,)``, the share of each mask that it expects to have the mask's class.
         chosen: The candidates to keep, the best first.
-        grouped: The classes whose objects were found together in one region of the label map.
+        grouped: Those that were found as members of a group, in one region of the label map.
     """
 
     scores: np.ndarray
@@ -45,40 +42,41 @@ class Ranked(NamedTuple):
     grouped: tuple[int, ...] = ()
 
 
-def rank(candidates: Candidates, view: View, least: np.ndarray | float = 0) -> Ranked:
-    """Score the candidates, and choose the good ones that do not repeat a better one.
-
-    A part, such as a coat, never repeats the thing that it lies on.
-
-    Args:
-        least: The scores that candidates have earned in another way.
-    """
+def rank(candidates: Candidates, view: View, features: SamFeatures, leads: Leads) -> Ranked:
+    """Score the candidates, and choose the good ones that do not repeat a preferred one."""
     masks = candidates.logits > 0
     shared = shared_cells(masks)
-    scores, purities = run_ranker(describe(candidates, view, shared)).T
-    scores = np.maximum(scores, least)
+    cues = describe(candidates, view, shared, features, leads)
+    scores, purities, preferences = run_ranker(cues).T
     scores[view.spills(masks, candidates.labels) & (candidates.boxes < 0)] = 0
-    is_click = candidates.origins >= Origin.FIRST_OF_POINT
-    scores[is_click & (candidates.quality < _POOR) & (scores < _MIDDLING)] = 0
-    is_clean = np.append(view.boxes.by_owl, False)[candidates.boxes] & (candidates.quality > _CLEAN)
-    head_starts = _HEAD_START * is_clean
-    scores[_backdrops(candidates, masks, scores + head_starts)] = 0
+    scores[_backdrops(candidates, masks, scores)] = 0
     areas, labels, chosen = shared.diagonal(), candidates.labels, []
     is_group, members = _groups(candidates, view, shared, purities)
     grouped = []
-    for row in members:  # It is as good as its group, so that no stray piece of that displaces it.
+    for row in members:  # It is as good as its group.
         holders = is_group & (labels == labels[row]) & (2 * shared[row] > areas[row])
         scores[row] = max(scores[row], scores[holders].max(initial=LOWEST_SCORE))
-        grouped += labels[holders & (candidates.origins == Origin.REGION)].tolist()
+        grouped += [row] * bool((candidates.origins[holders] == Origin.REGION).any())
+    preferences[members] = 1  # No stray piece of a group may displace them.
     scores[is_group] = purities[is_group] = 0
-    is_part, free = np.isin(labels, view.parts), (scores >= LOWEST_SCORE) & (areas > 1)
-    for row in np.argsort(-scores - head_starts, kind='stable').tolist():
+    free, competes = (scores >= LOWEST_SCORE) & (areas > 1), competitors(candidates, view, shared)
+    for row in np.argsort(-preferences, kind='stable').tolist():
         if free[row]:
             chosen.append(row)
-            overlaps = shared[row] > _MOST_OVERLAP * np.minimum(areas, areas[row])
-            repeats = shared[row] > _MOST_IOU * (areas + areas[row] - shared[row])
-            free &= ~np.where(labels == labels[row], overlaps, repeats & (is_part == is_part[row]))
+            free &= ~competes[row]
     return Ranked(scores, purities, np.array(chosen, int), tuple(grouped))
+
+
+def competitors(candidates: Candidates, view: View, shared: np.ndarray) -> np.ndarray:
+    """Whether only one of two masks can be chosen, as ``(n, n)``.
+
+    A part, such as a coat, never competes with the thing that it lies on.
+    """
+    areas, labels = shared.diagonal(), candidates.labels
+    is_part = np.isin(labels, view.parts)
+    overlaps = shared > _MOST_OVERLAP * np.minimum.outer(areas, areas)
+    repeats = shared > _MOST_IOU * (areas[:, None] + areas - shared)
+    return np.where(labels[:, None] == labels, overlaps, repeats & (is_part[:, None] == is_part))
 
 
 def _backdrops(candidates: Candidates, masks: np.ndarray, scores: np.ndarray) -> np.ndarray:
@@ -87,9 +85,8 @@ def _backdrops(candidates: Candidates, masks: np.ndarray, scores: np.ndarray) ->
     A thing that nearly fills a photo gives its class to the plain backdrop too, and SAM outlines
     that as readily as any object. A detector does not, so its boxes are believed.
     """
-    border = np.concatenate([masks[:, 0], masks[:, -1], masks[:, :, 0], masks[:, :, -1]], axis=1)
     has_no_box, found = candidates.boxes < 0, np.zeros(len(masks), bool)
-    is_wide = (border.mean(1) > _MOST_BORDER) & has_no_box
+    is_wide = (border_cells(masks).mean(1) > _MOST_BORDER) & has_no_box
     for label in np.unique(candidates.labels[is_wide]):
         (own,) = np.nonzero(candidates.labels == label)
         best = masks[own[scores[own].argmax()]]
@@ -115,15 +112,20 @@ def _groups(
     holds &= candidates.labels[:, None] == candidates.labels[rows]
     is_apart = shared[np.ix_(rows, rows)] < 0.1 * np.minimum.outer(areas[rows], areas[rows])
     is_group = ((holds @ is_apart) & holds).any(1)
-    members: list[int] = []
+    members, repeats = list[int](), list[int]()
     for column in np.flatnonzero(holds[is_group & (purities > 0.5)].any(0) & ~is_group[rows]):
-        if is_apart[column, members].all():  # The boxes come from the strongest down.
-            members.append(int(column))
+        # The boxes come from the strongest down.
+        (members if is_apart[column, members].all() else repeats).append(int(column))
+    is_group[rows[repeats]] = True  # One that runs into a better member is not a further object.
     return is_group | holds[:, members].any(1), rows[members].tolist()
 
 
 def run_ranker(cues: Cues) -> np.ndarray:
-    """Give each candidate's score and purity, as ``(n, 2)``."""
+    """Give each candidate's score, purity and preference, as ``(n, 3)``.
+
+    The scores of a thing's several masks are nearly alike. The preference only tells which of them
+    is the best.
+    """
     names, hidden, hidden_bias, output, output_bias = _read_ranker()
     inputs = np.stack([cues[name] for name in names], axis=1)
     return 1 / (1 + np.exp(-np.tanh(inputs @ hidden + hidden_bias) @ output - output_bias))

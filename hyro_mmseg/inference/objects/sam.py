@@ -126,11 +126,12 @@ class Sam:
         points: np.ndarray,
         roles: list[Role],
         previous: np.ndarray | None = None,
+        ambiguous: bool = False,
     ) -> Masks:
         """Find the masks for ``n`` prompts of ``k`` points each.
 
         One point alone is ambiguous and gives three masks, such as a button, a coat and a person.
-        Any other prompt gives one.
+        Any other prompt gives one, unless it is said to be ``ambiguous``.
 
         Args:
             points: ``(n, k, 2)``, each an x and a y from 0 to 1.
@@ -153,7 +154,7 @@ class Sam:
                 image_positional_embeddings=positions,
                 sparse_prompt_embeddings=some,
                 dense_prompt_embeddings=dense,
-                multimask_output=len(roles) == 1 and previous is None,
+                multimask_output=ambiguous or (len(roles) == 1 and previous is None),
                 high_resolution_features=[features.fine, features.middle],
             )
             for some in sparse.split(_PROMPTS_AT_ONCE, dim=1)

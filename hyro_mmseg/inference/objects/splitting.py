@@ -12,7 +12,8 @@ import numpy as np
 from hyro_mmseg.errors import InputError, first_few
 from hyro_mmseg.inference.objects.boxes import Detectors
 from hyro_mmseg.inference.objects.candidates import FRINGE, Candidates, add_clicks, gaps, propose
-from hyro_mmseg.inference.objects.doubts import confirmed, recognised
+from hyro_mmseg.inference.objects.cues import Leads
+from hyro_mmseg.inference.objects.doubts import class_leads, confirmed
 from hyro_mmseg.inference.objects.faces import find_faces
 from hyro_mmseg.inference.objects.footprints import squared
 from hyro_mmseg.inference.objects.looks import Looks
@@ -54,7 +55,7 @@ def find_objects(
 
     Args:
         tile: Look at a large photo through windows of about this side.
-        looks: For a close look at the doubtful objects.
+        looks: For a close look at what is in doubt.
     """
     height, width = result.labels.shape
     unit = min(height, tile or height), min(width, tile or width)
@@ -70,11 +71,11 @@ def find_objects(
         found += [replace(region, score=LOWEST_SCORE) for region in view.thin]
         if len(view.regions) or len(view.boxes.labels):
             features = sam.encode(result.image[view.window], input_size(view.window))
-            candidates, ranked = _search(sam, features, view)
-            if looks and (known := recognised(result, view, candidates, ranked, looks)).any():
-                ranked = rank(candidates, view, known)
-            drawn = list(draw_objects(sam, features, result, view, candidates, ranked))
-            found += confirmed(drawn, result, view, ranked, looks) if looks else drawn
+            candidates = propose(sam, features, view)
+            leads = class_leads(result, view, candidates, looks)
+            candidates, ranked = _search(sam, features, view, candidates, leads)
+            drawn = dict(draw_objects(sam, features, result, view, candidates, ranked))
+            found += confirmed(drawn, result, view, ranked, looks) if looks else drawn.values()
             _clear_labels(labels[view.window], view, candidates, ranked, things)
 
     found = [one for one in map(partial(_narrowed, result), found) if one.label in things]
@@ -94,10 +95,11 @@ def find_objects(
     return replace(result, labels=labels, objects=kept)
 
 
-def _search(sam: Sam, features: SamFeatures, view: View) -> tuple[Candidates, Ranked]:
+def _search(
+    sam: Sam, features: SamFeatures, view: View, candidates: Candidates, leads: Leads
+) -> tuple[Candidates, Ranked]:
     """Rank candidates. In a crowd the first clicks miss some, so click on what is left."""
-    candidates = propose(sam, features, view)
-    ranked = rank(candidates, view)
+    ranked = rank(candidates, view, features, leads)
     for _ in range(_MORE_ROUNDS):
         believed = view.regions[ranked.purities[: len(view.regions)] >= _LEAST_PURITY].any(0)
         unexplained = believed & ~(candidates.logits[ranked.chosen] > 0).any(0)
@@ -106,7 +108,7 @@ def _search(sam: Sam, features: SamFeatures, view: View) -> tuple[Candidates, Ra
         if not len(left_over := gaps(view, unexplained)):
             break
         candidates = add_clicks(sam, features, view, candidates, left_over)
-        ranked = rank(candidates, view)
+        ranked = rank(candidates, view, features, leads)
     return candidates, ranked
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 from PIL import Image
 
-from hyro_mmseg import Prediction, Predictor, Vocabulary
+from hyro_mmseg import Predictor, Vocabulary
 from hyro_mmseg.cli import main
 from hyro_mmseg.inference.objects.looks import Looks
 from hyro_mmseg.inference.scores import LabelMap
@@ -120,15 +120,14 @@ def test_a_look_at_a_whole_picture_is_the_embedding_that_siglip_gives_it(predict
 
 
 @torch.no_grad()
-def test_an_objects_lead_is_over_the_best_word_of_an_unlike_class(predictor):
-    square = np.zeros((224, 336), bool)
-    result = Prediction(
-        square.astype(int), None, park(), Vocabulary.of(['dog|puppy', 'ball', 'wolf'])
-    )
-    square[60:200, 120:200] = True
-    text = torch.nn.functional.normalize(predictor.model.embed_prompts(result.vocabulary.prompts))
-    (looks := Looks(predictor.model)).encode = lambda views, mask: text[1:2]
-    objects = [Instance.from_mask(square, name, label) for label, name in enumerate(result.names)]
-    lead = 1 - float(text[1] @ text[2])
-    expected = [lead, -lead, float(text[1] @ text[3]) - (1 - lead)]
-    assert looks.leads(result, objects) == pytest.approx(expected, abs=1e-5)
+def test_a_lead_is_over_the_best_other_word_and_over_the_best_unlike_one(predictor):
+    vocabulary = Vocabulary.of(['dog|puppy', 'ball', 'wolf'])
+    text = torch.nn.functional.normalize(predictor.model.embed_prompts(vocabulary.prompts))
+    _, puppy, ball, wolf = (text @ text[1]).tolist()
+    expected = [
+        [puppy - max(ball, wolf), puppy - ball],
+        [ball - puppy] * 2,
+        [wolf - puppy, wolf - ball],
+    ]
+    leads = Looks(predictor.model).leads(vocabulary, text[[1, 1, 1]], [0, 1, 2])
+    np.testing.assert_allclose(leads, expected, atol=1e-5)

@@ -10,10 +10,15 @@ import torch
 
 from hyro_mmseg import IGNORE_INDEX, Prediction, Vocabulary
 from hyro_mmseg.inference.objects import detectors, ranking
-from hyro_mmseg.inference.objects.boxes import Detectors
+from hyro_mmseg.inference.objects.boxes import NO_BOXES, Boxes, Detectors
+from hyro_mmseg.inference.objects.candidates import Candidates, Origin, boxes_around
 from hyro_mmseg.inference.objects.detectors import Detr, Owl
+from hyro_mmseg.inference.objects.sam import to_logits
+from hyro_mmseg.inference.objects.views import share_out
 from hyro_mmseg.inference.words.background import scene_words
+from hyro_mmseg.results.instance import Instance
 from tests.helpers import noise_photo
+from tests.sams import ColourSam, rank_by
 
 CPU = torch.device('cpu')
 RED, BLUE, GREEN = (250, 0, 0), (0, 0, 250), (20, 160, 20)
@@ -38,6 +43,16 @@ class ColourDetector:
 
 class ColourOwl(ColourDetector, Owl):
     pass
+
+
+class FixedLooks:
+    """Gives each object the lead that a function of it returns."""
+
+    def __init__(self, lead):
+        self.embed = lambda pixels, one: torch.tensor([lead(one)] * 2)
+
+    def leads(self, vocabulary, seen, labels):
+        return seen.numpy()
 
 
 def colour_detectors(tuned_names=(), **colours):
@@ -102,7 +117,7 @@ def test_a_mask_that_holds_two_of_the_best_boxes_is_a_group(predictor, monkeypat
     def largest_first(cues):
         return np.c_[0.9 + cues['size'] / 100, np.ones(len(cues['size']))]
 
-    monkeypatch.setattr(ranking, 'run_ranker', largest_first)
+    rank_by(monkeypatch, largest_first)
     houses = ((40, 60, 120, 150), RED, 0), ((200, 60, 280, 150), RED, 0)
     before = scene(['house'], ((36, 56, 284, 154), BLUE, 0), *houses)
     assert predictor.find_objects(before).counts == {'house': 1}
@@ -115,7 +130,7 @@ def test_the_members_of_a_group_are_its_objects_and_the_rest_is_not(predictor, m
     def only_the_street(cues):
         return np.c_[0.9 * cues['from region'], np.ones(len(cues['size']))]
 
-    monkeypatch.setattr(ranking, 'run_ranker', only_the_street)
+    rank_by(monkeypatch, only_the_street)
     houses = ((40, 60, 120, 150), RED, 0), ((200, 60, 280, 150), RED, 0)
     predictor.detectors = colour_detectors(house=RED)
     result = predictor.find_objects(scene(['house'], ((20, 30, 310, 200), BLUE, 0), *houses))
@@ -128,13 +143,32 @@ def test_a_stray_piece_of_a_group_does_not_displace_its_members(predictor, monke
         scores = 0.6 * cues['from region'] + 0.45 * cues['from first_of_point']
         return np.c_[scores, np.ones(len(scores))]
 
-    monkeypatch.setattr(ranking, 'run_ranker', street_then_clicks)
+    rank_by(monkeypatch, street_then_clicks)
     houses = ((40, 60, 120, 150), RED, 0), ((200, 60, 280, 150), RED, 0)
     predictor.detectors = colour_detectors(house=RED)
     result = predictor.find_objects(scene(['house'], ((20, 30, 310, 200), BLUE, 0), *houses))
     assert {one.box: one.score for one in result.objects if one.score > 0.5} == {
         box: 0.6 for box, _, _ in houses
     }
+
+
+def test_a_weaker_box_that_runs_into_a_member_of_a_group_is_no_object(monkeypatch):
+    masks = np.zeros((4, 112, 168), bool)
+    street, house, other, lawn = masks
+    street[10:100, 10:160], house[50:80, 20:60], other[50:80, 100:140] = True, True, True
+    lawn[25:56, 20:60] = True
+    before = replace(scene(['house']), labels=np.zeros((112, 168), int), things=(0,))
+    (view,) = share_out(before, [Instance.from_mask(street, 'house', 0)], NO_BOXES, street.shape)
+    strengths, zeros = np.array([0.3, 0.29, 0.28]), np.zeros(4, int)
+    boxes = Boxes(boxes_around(masks[1:]), zeros[1:], strengths, zeros[1:], np.ones(3, bool))
+    origins = np.array([Origin.REGION, *[Origin.DETECTOR] * 3])
+    candidates = Candidates(
+        to_logits(masks), zeros, zeros + 0.9, origins, np.arange(4) - 1, np.zeros((0, 2), int)
+    )
+    rank_by(monkeypatch, lambda cues: np.full((4, 2), 0.6))
+    features = ColourSam().encode(before.image, (448, 672))
+    ranked = ranking.rank(candidates, view._replace(boxes=boxes), features, {})
+    assert ranked.chosen.tolist() == [1, 2]
 
 
 @pytest.mark.parametrize(
@@ -144,11 +178,9 @@ def test_a_close_look_turns_down_a_doubtful_object(predictor, monkeypatch, name,
     def boxes_only(cues):
         return np.c_[score * cues['from detector'], np.ones(len(cues['size']))]
 
-    def against_the_left(result, objects):
-        return np.array([-0.06 if one.box[0] < 100 else -0.01 for one in objects])
-
-    monkeypatch.setattr(ranking, 'run_ranker', boxes_only)
-    predictor.detectors, predictor.looks.leads = colour_detectors(**{name: RED}), against_the_left
+    rank_by(monkeypatch, boxes_only)
+    predictor.detectors = colour_detectors(**{name: RED})
+    predictor.looks = FixedLooks(lambda one: -0.06 if one.box[0] < 100 else -0.01)
     things = ((40, 60, 120, 150), RED, 0), ((200, 60, 280, 150), RED, 0)
     result = predictor.find_objects(scene([name], *things))
     assert [one.box for one in result.objects] == [box for box, _, _ in things[-count:]]
@@ -159,45 +191,60 @@ def test_a_close_look_turns_down_a_doubtful_object(predictor, monkeypatch, name,
     np.testing.assert_array_equal(result.labels[rows], expected.labels[rows])
 
 
-@pytest.mark.parametrize(
-    ('lead', 'rest', 'count'),
-    [
-        (0.03, {'background': scene_words()}, 1),
-        (0.005, {'background': scene_words()}, 0),
-        (0.03, {'background': ['background']}, 0),
-        (0.03, {'wall': ['wall']}, 0),
-    ],
-)
-def test_a_close_look_finds_a_rare_thing_that_the_label_map_and_a_rival_take(
-    predictor, monkeypatch, lead, rest, count
-):
-    def leads(result, objects, over_all=False):
-        assert [one.box for one in objects] == [box]
-        return np.array([lead if over_all else 0.0])
+def asked_with(rest, before):
+    vocabulary = Vocabulary.of([before.names[0], *rest]).with_prompts(rest)
+    return replace(before, vocabulary=vocabulary)
 
-    monkeypatch.setattr(ranking, 'run_ranker', lambda cues: np.zeros((len(cues['size']), 2)))
+
+@pytest.mark.parametrize(('lead', 'copies', 'count'), [(0.05, 1, 1), (0.05, 3, 3), (-0.05, 1, 0)])
+def test_a_look_finds_rare_things_that_the_label_map_and_a_rival_take(
+    predictor, monkeypatch, lead, copies, count
+):
+    boxes = [[120, 60, 200, 150], [20, 60, 100, 150], [220, 60, 300, 150]][:copies]
     monkeypatch.setattr('hyro_mmseg.inference.objects.boxes._look_alikes', lambda _: ['spoon'])
-    predictor.detectors, predictor.looks.leads = Detectors(CPU), leads
+    predictor.detectors, predictor.looks = Detectors(CPU), FixedLooks(lambda one: lead)
     predictor.detectors.owl = ColourOwl()
     predictor.detectors.owl.detect = lambda pixels, words: (
-        np.divide([box], [336, 224] * 2),
-        np.where(np.equal(words, 'ladle'), 0.5, 0.9)[None],
+        np.divide(boxes, [336, 224] * 2),
+        np.where(np.equal(words, 'ladle'), np.c_[[0.6, 0.5, 0.45][:copies]], 0.8),
     )
-    before = scene(['ladle'], (box := (40, 60, 120, 150), RED, 1))
-    result = predictor.find_objects(
-        replace(before, vocabulary=Vocabulary.of(['ladle', *rest]).with_prompts(rest))
-    )
-    assert [one.box for one in result.objects] == [box] * count
-    assert result.mask('ladle')[100, 80] == count
+    before = scene(['ladle'], *((box, RED, 1) for box in boxes))
+    result = predictor.find_objects(asked_with({'background': scene_words()}, before))
+    assert [np.round(one.box, -1).tolist() for one in result.objects] == sorted(boxes[:count])
+    assert result.mask('ladle')[100, 160] == bool(count)
+
+
+@pytest.mark.parametrize(
+    ('name', 'rest', 'looks'),
+    [
+        ('ladle', {'background': scene_words()}, True),
+        ('ladle', {'background': ['background']}, False),
+        ('ladle', {'wall': ['wall']}, False),
+        ('dog', {'background': scene_words()}, False),
+        ('eye', {'background': scene_words()}, False),
+    ],
+)
+def test_the_ranker_gets_a_look_only_at_a_rare_word_with_many_rivals(
+    predictor, monkeypatch, name, rest, looks
+):
+    def if_the_looks_agree(cues):
+        agree = (cues['lead in the view'] < 0) & (cues['lead in its best box'] > 0)
+        return np.c_[0.9 * agree, np.ones(len(agree))]
+
+    rank_by(monkeypatch, if_the_looks_agree)
+    predictor.detectors, box = colour_detectors(**{name: RED}), (40, 60, 120, 152)
+    predictor.looks = FixedLooks(lambda one: {box: 0.05, (0, 0, 336, 224): -0.05}[one.box])
+    result = predictor.find_objects(asked_with(rest, scene([name], (box, RED, 1))))
+    assert [one.box for one in result.objects] == [box] * looks
 
 
 def test_the_members_of_a_group_speak_for_each_other(predictor, monkeypatch):
     def only_the_street(cues):
         return np.c_[0.5 * cues['from region'], np.ones(len(cues['size']))]
 
-    monkeypatch.setattr(ranking, 'run_ranker', only_the_street)
+    rank_by(monkeypatch, only_the_street)
     predictor.detectors = colour_detectors(house=RED)
-    predictor.looks.leads = lambda result, objects: np.full(len(objects), -0.06)
+    predictor.looks = FixedLooks(lambda one: -0.06)
     houses = ((40, 60, 120, 150), RED, 0), ((200, 60, 280, 150), RED, 0)
     apart, street = (
         scene(['house'], *houses),
@@ -206,18 +253,14 @@ def test_the_members_of_a_group_speak_for_each_other(predictor, monkeypatch):
     assert [predictor.find_objects(one).counts['house'] for one in (apart, street)] == [0, 2]
 
 
-@pytest.mark.parametrize(('name', 'score'), [('ladle', 0.85), ('dog', 0.9)])
-def test_a_clean_mask_of_a_rare_word_beats_a_region_of_about_its_score(
-    predictor, monkeypatch, name, score
+@pytest.mark.parametrize(('name', 'count'), [('ladle', 1), ('dog', 0)])
+def test_sam_gives_further_masks_for_the_best_box_of_a_rare_word(
+    predictor, monkeypatch, name, count
 ):
-    def region_first(cues):
-        return np.c_[0.9 * cues['from region'] + 0.85 * cues['from detector'], cues['size'] * 0 + 1]
-
-    monkeypatch.setattr(ranking, 'run_ranker', region_first)
-    monkeypatch.setattr(ranking, '_CLEAN', 0.9)  # The stand-in for SAM gives every mask 0.95.
+    rank_by(monkeypatch, lambda cues: 0.9 * np.c_[(cues['from best_box'],) * 2])
     predictor.detectors = colour_detectors(**{name: RED})
-    before = scene([name], ((20, 30, 200, 200), GREEN, 0), ((40, 60, 120, 150), RED, 0))
-    assert [one.score for one in predictor.find_objects(before).objects] == [score]
+    things = ((40, 60, 120, 150), RED, 1), ((200, 60, 280, 150), RED, 1)
+    assert predictor.find_objects(scene([name], *things)).counts == {name: count}
 
 
 def test_a_body_part_keeps_every_pixel_that_the_label_map_gave_it(predictor):
@@ -228,7 +271,7 @@ def test_a_body_part_keeps_every_pixel_that_the_label_map_gave_it(predictor):
 
 
 def test_faces_are_labelled_by_all_the_evidence_even_if_none_is_counted(predictor, monkeypatch):
-    monkeypatch.setattr(ranking, 'run_ranker', lambda cues: np.zeros((len(cues['size']), 2)))
+    rank_by(monkeypatch, lambda cues: np.zeros((len(cues['size']), 2)))
     missed, sure, doubtful = (20, 20, 60, 70), (100, 60, 160, 140), (220, 60, 300, 180)
     before = scene(['face'], (missed, RED, 1), (sure, BLUE, 0), (doubtful, BLUE, 0))
     before.confidence[60:140, 100:160] = 0.95

@@ -10,9 +10,9 @@ from hyro_mmseg.inference.objects import ranking, splitting
 from hyro_mmseg.inference.objects.boxes import NO_BOXES
 from hyro_mmseg.inference.objects.candidates import Candidates, Origin
 from hyro_mmseg.inference.objects.sam import to_logits, without_dithering, without_specks
-from hyro_mmseg.inference.objects.views import share_out, to_grid
+from hyro_mmseg.inference.objects.views import input_size, share_out, to_grid
 from hyro_mmseg.results.instance import Instance
-from tests.sams import ColourSam
+from tests.sams import ColourSam, rank_by
 
 CLASSES = Vocabulary.of(['sheep', 'dog', 'grass', 'sky'])
 WHITE, BROWN, GREEN, BLUE = (250, 250, 250), (140, 70, 10), (20, 160, 20), (90, 140, 250)
@@ -61,14 +61,6 @@ def test_an_unsure_chequered_area_is_smoothed_and_a_sure_thin_line_is_not():
     np.testing.assert_array_equal(np.nonzero(without_dithering(logits) > 0)[1], [25] * 20)
 
 
-@pytest.mark.parametrize(('quality', 'chosen'), [(0.2, [0]), (0.8, [0, 1])])
-def test_a_middling_click_is_no_object_if_sam_doubts_it_too(monkeypatch, quality, chosen):
-    thing, beside = np.zeros((2, 224, 336), bool)
-    thing[60:160, 40:150], beside[60:160, 170:300] = True, True
-    labels = np.where(thing | beside, 0, 2)
-    assert ranked_by_hand(monkeypatch, labels, thing, beside, quality=quality) == chosen
-
-
 def test_a_mask_of_only_unsure_pieces_is_not_emptied():
     logits = np.tile(np.float32([1, 1, -1, -1]), (8, 10))
     np.testing.assert_array_equal(without_specks(logits)[:, ::4] > 0, True)
@@ -78,7 +70,7 @@ def test_a_mask_of_only_unsure_pieces_is_not_emptied():
 def test_labels_in_no_object_stay_only_if_the_label_map_is_sure(
     predictor, monkeypatch, confidence, stays
 ):
-    def no_object(candidates, view):
+    def no_object(candidates, *_):
         count = len(candidates.labels)
         return splitting.Ranked(np.zeros(count), np.ones(count), np.zeros(0, int))
 
@@ -90,12 +82,7 @@ def test_labels_in_no_object_stay_only_if_the_label_map_is_sure(
     np.testing.assert_array_equal(result.labels, before.labels if stays else meadow([]).labels)
 
 
-def test_a_plain_backdrop_that_took_the_class_is_no_second_object(predictor, monkeypatch):
-    def trusting(cues):  # Each of SAM's masks is believed, and the smaller the more.
-        scores = (0.7 - cues['size'] / 20) * (cues['quality'] > 0) * (cues['size'] > -2)
-        return np.column_stack([scores * (cues['size'] < -0.2), np.ones_like(scores)])
-
-    monkeypatch.setattr(ranking, 'run_ranker', trusting)
+def test_a_plain_backdrop_that_took_the_class_is_no_second_object(predictor):
     before = meadow([box := (80, 60, 250, 190)])
     before.image[:30], before.labels[:] = GREEN, 0
     before.labels[:8, :8] = 2
@@ -104,10 +91,10 @@ def test_a_plain_backdrop_that_took_the_class_is_no_second_object(predictor, mon
     assert (result.labels == 0).sum() < 1.05 * result.objects[0].area
 
 
-def ranked_by_hand(monkeypatch, labels, *masks, quality=0.9):
+def ranked_by_hand(monkeypatch, labels, *masks):
     """Give the rows that are chosen of some clicks' masks, of which each beats the next."""
     scores = np.linspace(0.9, 0.5, len(masks))
-    monkeypatch.setattr(ranking, 'run_ranker', lambda cues: np.c_[scores, scores])
+    rank_by(monkeypatch, lambda cues: np.c_[scores, scores])
     result = replace(meadow([], labels.shape), labels=labels, things=(0,))
     region = Instance.from_mask(labels == 0, 'sheep', 0)
     (view,) = share_out(result, [region], NO_BOXES, labels.shape)
@@ -116,12 +103,13 @@ def ranked_by_hand(monkeypatch, labels, *masks, quality=0.9):
     candidates = Candidates(
         logits,
         zeros,
-        zeros + quality,
+        zeros + 0.9,
         zeros + Origin.FIRST_OF_POINT,
         zeros - 1,
         np.zeros((0, 2), int),
     )
-    return ranking.rank(candidates, view).chosen.tolist()
+    features = ColourSam().encode(result.image, input_size(view.window))
+    return ranking.rank(candidates, view, features, {}).chosen.tolist()
 
 
 @pytest.mark.parametrize('reach', [0, 30, 60])
@@ -140,6 +128,16 @@ def test_things_that_fill_the_photo_are_no_backdrop_to_each_other(monkeypatch):
     ]
 
 
+def test_the_preference_chooses_among_a_things_masks_and_the_score_keeps_it(predictor, monkeypatch):
+    def preferring_boxes(cues):
+        scores = 0.9 * cues['from region'] + 0.5 * cues['from region_box']
+        return np.c_[scores, np.ones(len(scores)), 1 - scores]
+
+    monkeypatch.setattr(ranking, 'run_ranker', preferring_boxes)
+    result = predictor.find_objects(meadow([(40, 70, 120, 180)], spill=4))
+    assert [one.score for one in result.objects] == [0.5]
+
+
 def test_the_subject_of_a_photo_is_outlined_more_finely_than_a_flock(predictor):
     flock = [(left, 203, left + 71, 298) for left in range(41, 600, 140)]
     many, one = (predictor.find_objects(meadow(boxes, (448, 672))) for boxes in (flock, flock[:1]))
@@ -150,12 +148,12 @@ def test_the_subject_of_a_photo_is_outlined_more_finely_than_a_flock(predictor):
 
 def test_a_thing_that_fills_the_photo_is_outlined_within_a_frame(predictor, monkeypatch):
     class TakingTheBackdrop(ColourSam):
-        def decode(self, features, points, roles, previous=None):
-            masks = super().decode(features, points, roles, previous)
+        def decode(self, features, points, *others):
+            masks = super().decode(features, points, *others)
             is_tight = np.ptp(points, axis=1).min(1) > 0.9
             return masks._replace(logits=masks.logits * (1 - 2 * is_tight[:, None, None, None]))
 
-    monkeypatch.setattr(ranking, 'run_ranker', lambda cues: 0.9 * np.c_[(cues['from region'],) * 2])
+    rank_by(monkeypatch, lambda cues: 0.9 * np.c_[(cues['from region'],) * 2])
     predictor.sam, before = TakingTheBackdrop(), meadow([], (240, 240))
     before.image[:], before.labels[:] = GREEN, 0
     before.image[20:220, 20:220], before.labels[:4, :4] = WHITE, 2
@@ -234,7 +232,7 @@ def test_what_is_left_of_an_objects_region_loses_its_class(predictor, monkeypatc
         is_sheep = (cues['share of its box'] > 0.9) & (np.abs(cues['size'] + 2.15) < 0.1)
         return np.c_[0.9 * is_sheep, np.ones(len(is_sheep))]
 
-    monkeypatch.setattr('hyro_mmseg.inference.objects.ranking.run_ranker', only_the_sheep)
+    rank_by(monkeypatch, only_the_sheep)
     result = predictor.find_objects(meadow([(40, 70, 120, 180), (120, 100, 300, 130)]))
     assert result.counts['sheep'] == 1
     np.testing.assert_array_equal(result.mask('sheep'), result.objects[0].mask)
