@@ -12,13 +12,12 @@ import torch
 from hyro_mmseg.inference.objects.candidates import Candidates
 from hyro_mmseg.inference.objects.cues import Leads
 from hyro_mmseg.inference.objects.looks import Looks
-from hyro_mmseg.inference.objects.ranking import LOWEST_SCORE, Ranked
+from hyro_mmseg.inference.objects.ranking import LOWEST_SCORE, SURE, Ranked
 from hyro_mmseg.inference.objects.sam import enlarge, trimmed, without_specks
 from hyro_mmseg.inference.objects.views import View
 from hyro_mmseg.results.instance import Instance
 from hyro_mmseg.results.prediction import Prediction
 
-_SURE = 0.75  # An object with a lower score is doubtful.
 _MOST_LOOKS = 6  # at the doubtful objects of a view
 _FEWEST_RIVALS = 20  # words of the background. To beat fewer says little.
 _LOOK_WEIGHT = 40.0  # on the look's cosines, to make a logit of them
@@ -61,7 +60,7 @@ def confirmed(
     doubtful = [
         row
         for row, one in drawn.items()
-        if one.label in labels and one.score < _SURE and row not in ranked.grouped
+        if one.label in labels and one.score < SURE and row not in ranked.grouped
     ]
     if not 0 < len(doubtful) <= _MOST_LOOKS:
         return list(drawn.values())

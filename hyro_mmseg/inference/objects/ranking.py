@@ -20,6 +20,9 @@ RANKER = Path(__file__).parents[2] / 'assets' / 'ranker.json'
 LOWEST_SCORE = 0.35
 """Of an object."""
 
+SURE = 0.75
+"""An object with a lower score is doubtful."""
+
 _AMONG_THE_BEST = 0.7  # of the odds of a class's strongest box
 _MOST_OVERLAP = 0.4  # of the smaller of two masks of a class
 _MOST_BORDER = 0.5  # A mask with more of its view's border than this may be a backdrop.
@@ -51,7 +54,7 @@ def rank(candidates: Candidates, view: View, features: SamFeatures, leads: Leads
     scores[view.spills(masks, candidates.labels) & (candidates.boxes < 0)] = 0
     scores[_backdrops(candidates, masks, scores)] = 0
     areas, labels, chosen = shared.diagonal(), candidates.labels, []
-    is_group, members = _groups(candidates, view, shared, purities)
+    is_group, members = _groups(candidates, view, shared, scores, purities)
     grouped = []
     for row in members:  # It is as good as its group.
         holders = is_group & (labels == labels[row]) & (2 * shared[row] > areas[row])
@@ -97,19 +100,20 @@ def _backdrops(candidates: Candidates, masks: np.ndarray, scores: np.ndarray) ->
 
 
 def _groups(
-    candidates: Candidates, view: View, shared: np.ndarray, purities: np.ndarray
+    candidates: Candidates, view: View, shared: np.ndarray, scores: np.ndarray, purities: np.ndarray
 ) -> tuple[np.ndarray, list[int]]:
     """Find the masks that hold two separate things among OWL-ViT's best, and those things.
 
     The label map and OWL-ViT both rate a whole street as highly as each house in it. So where such
     a group is believed to have its class, its members are the objects, and the rest of it is not.
+    A mask that the ranker is sure of is no group, since OWL-ViT also offers a thing's parts.
     """
     boxes, areas = view.boxes, shared.diagonal()
     odds = boxes.by_owl * boxes.strengths / (1.001 - boxes.strengths)
     best = ((boxes.labels[:, None] == boxes.labels) * odds).max(1, initial=0)
     rows = np.flatnonzero(np.isin(candidates.boxes, np.flatnonzero(odds > _AMONG_THE_BEST * best)))
     holds = (shared[:, rows] > 0.8 * areas[rows]) & (areas[:, None] > 1.6 * areas[rows])
-    holds &= candidates.labels[:, None] == candidates.labels[rows]
+    holds &= (candidates.labels[:, None] == candidates.labels[rows]) & (scores[:, None] < SURE)
     is_apart = shared[np.ix_(rows, rows)] < 0.1 * np.minimum.outer(areas[rows], areas[rows])
     is_group = ((holds @ is_apart) & holds).any(1)
     members, repeats = list[int](), list[int]()

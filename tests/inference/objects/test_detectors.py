@@ -115,7 +115,7 @@ def test_a_small_head_in_a_large_photo_is_found_and_outlined_from_closer(predict
 
 def test_a_mask_that_holds_two_of_the_best_boxes_is_a_group(predictor, monkeypatch):
     def largest_first(cues):
-        return np.c_[0.9 + cues['size'] / 100, np.ones(len(cues['size']))]
+        return np.c_[0.7 + cues['size'] / 100, np.ones(len(cues['size']))]
 
     rank_by(monkeypatch, largest_first)
     houses = ((40, 60, 120, 150), RED, 0), ((200, 60, 280, 150), RED, 0)
@@ -128,7 +128,7 @@ def test_a_mask_that_holds_two_of_the_best_boxes_is_a_group(predictor, monkeypat
 
 def test_the_members_of_a_group_are_its_objects_and_the_rest_is_not(predictor, monkeypatch):
     def only_the_street(cues):
-        return np.c_[0.9 * cues['from region'], np.ones(len(cues['size']))]
+        return np.c_[0.7 * cues['from region'], np.ones(len(cues['size']))]
 
     rank_by(monkeypatch, only_the_street)
     houses = ((40, 60, 120, 150), RED, 0), ((200, 60, 280, 150), RED, 0)
@@ -136,6 +136,14 @@ def test_the_members_of_a_group_are_its_objects_and_the_rest_is_not(predictor, m
     result = predictor.find_objects(scene(['house'], ((20, 30, 310, 200), BLUE, 0), *houses))
     assert [one.box for one in result.objects] == [box for box, _, _ in houses]
     assert result.mask('house').sum() == 2 * 80 * 90
+
+
+def test_a_thing_that_the_ranker_is_sure_of_is_not_split_into_its_parts(predictor, monkeypatch):
+    rank_by(monkeypatch, lambda cues: 0.9 * np.c_[(cues['from region'],) * 2])
+    drawers = ((40, 60, 120, 150), RED, 0), ((200, 60, 280, 150), RED, 0)
+    predictor.detectors = colour_detectors(dresser=RED)
+    result = predictor.find_objects(scene(['dresser'], ((20, 32, 312, 200), BLUE, 0), *drawers))
+    assert [np.round(one.box, -1).tolist() for one in result.objects] == [[20, 30, 310, 200]]
 
 
 def test_a_stray_piece_of_a_group_does_not_displace_its_members(predictor, monkeypatch):
