@@ -8,6 +8,7 @@ any points on it (``+x,y``) or off it (``-x,y``), all in percent of the photo's 
 
 import csv
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -68,24 +69,18 @@ def laid_out(thing: Example, others: Sequence[Example], random: np.random.Genera
     across = int(random.integers(2, 4))
     cell, places = _SHEET // across, random.permutation(across**2)
     copies = [thing] * int(random.integers(2, across**2 - len(others) + 1))
-    sheet = Image.new(
-        'RGB', (_SHEET, _SHEET), tuple(random.integers(-40, 1, 3) + random.choice([120, 255]))
-    )
+    ground = random.integers(-40, 1, 3) + random.choice([120, 255])
+    sheet = Image.new('RGB', (_SHEET, _SHEET), tuple(ground.tolist()))
     ids = Image.new('L', sheet.size)
     for number, (one, place) in enumerate(zip([*copies, *others], places, strict=False), 1):
         cutout = Image.fromarray(np.dstack([one.pixels, np.uint8(255 * (one.ids > 0))]))
         cutout = cutout.rotate(random.normal(0, 20), Image.Resampling.BICUBIC, expand=True)
-        cutout = ImageOps.contain(
-            cutout.crop(cutout.getbbox()), (int(cell * random.uniform(0.7, 1)),) * 2
-        )
+        side = int(cell * random.uniform(0.7, 1))
+        cutout = ImageOps.contain(cutout.crop(cutout.getbbox()), (side, side))
         corner = np.multiply(divmod(place, across), cell) + (cell - np.array(cutout.size)) // 2
         sheet.paste(cutout, corner.tolist(), cutout)
         if one is thing:
-            ids.paste(
-                number,
-                corner.tolist(),
-                cutout.getchannel('A').point(lambda alpha: 255 * (alpha > 127)),
-            )
+            ids.paste(number, corner.tolist(), Image.fromarray(np.array(cutout)[..., 3] > 127))
     return Example(np.array(sheet), np.where(np.array(ids), 0, 1), np.array(ids, int))
 
 
@@ -93,15 +88,13 @@ def cutouts(predictor: Predictor, root: Path, split: str, every: int) -> dict[st
     """Ask for each photo's word, and compare all its objects together with the true ones."""
     ious, is_counted, false_finds = [], [], []
     for word, absent, (pixels, _, ids) in read_products(predictor, root, split, every):
-        photo = predictor.encode(pixels)
-        objects = predictor(photo, [word], background=True, objects=[word]).objects or []
+        ask = partial(predictor, predictor.encode(pixels), background=True)
+        objects = ask([word], objects=[word]).objects or []
         found = np.any([np.zeros(ids.shape, bool), *(one.mask for one in objects)], axis=0)
         ious.append((found & (ids > 0)).sum() / (found | (ids > 0)).sum())
         is_counted.append(len(objects) == ids.max())
         if absent:
-            false_finds.append(
-                bool(predictor(photo, [absent], background=True, objects=[absent]).objects)
-            )
+            false_finds.append(bool(ask([absent], objects=[absent]).objects))
     return {
         'photos': len(ious),
         'mean IoU': 100 * float(np.mean(ious)),

@@ -164,10 +164,9 @@ def _from_boxes(
 ) -> Candidates:
     corners = view.boxes.corners[rows]
     logits, quality = outline(sam, features, corners, ambiguous=origin == Origin.BEST_BOX)
-    rows, origins = rows.repeat(len(logits) // len(rows)), np.full(len(logits), origin)
-    return Candidates(
-        logits, view.boxes.labels[rows], quality, origins, rows, np.zeros((0, 2), int)
-    )
+    rows = rows.repeat(len(logits) // len(rows))
+    labels, origins = view.boxes.labels[rows], np.full(len(rows), origin)
+    return Candidates(logits, labels, quality, origins, rows, np.zeros((0, 2), int))
 
 
 def _named_by_labels(

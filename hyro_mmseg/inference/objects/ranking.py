@@ -106,14 +106,15 @@ def _groups(
 
     The label map and OWL-ViT both rate a whole street as highly as each house in it. So where such
     a group is believed to have its class, its members are the objects, and the rest of it is not.
-    A mask that the ranker is sure of is no group, since OWL-ViT also offers a thing's parts.
+    OWL-ViT also offers a thing's parts, so what lies in a mask that is sure is no member.
     """
     boxes, areas = view.boxes, shared.diagonal()
     odds = boxes.by_owl * boxes.strengths / (1.001 - boxes.strengths)
     best = ((boxes.labels[:, None] == boxes.labels) * odds).max(1, initial=0)
     rows = np.flatnonzero(np.isin(candidates.boxes, np.flatnonzero(odds > _AMONG_THE_BEST * best)))
     holds = (shared[:, rows] > 0.8 * areas[rows]) & (areas[:, None] > 1.6 * areas[rows])
-    holds &= (candidates.labels[:, None] == candidates.labels[rows]) & (scores[:, None] < SURE)
+    holds &= candidates.labels[:, None] == candidates.labels[rows]
+    holds &= ~holds[scores >= SURE].any(0)
     is_apart = shared[np.ix_(rows, rows)] < 0.1 * np.minimum.outer(areas[rows], areas[rows])
     is_group = ((holds @ is_apart) & holds).any(1)
     members, repeats = list[int](), list[int]()

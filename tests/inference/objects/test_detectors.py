@@ -138,14 +138,6 @@ def test_the_members_of_a_group_are_its_objects_and_the_rest_is_not(predictor, m
     assert result.mask('house').sum() == 2 * 80 * 90
 
 
-def test_a_thing_that_the_ranker_is_sure_of_is_not_split_into_its_parts(predictor, monkeypatch):
-    rank_by(monkeypatch, lambda cues: 0.9 * np.c_[(cues['from region'],) * 2])
-    drawers = ((40, 60, 120, 150), RED, 0), ((200, 60, 280, 150), RED, 0)
-    predictor.detectors = colour_detectors(dresser=RED)
-    result = predictor.find_objects(scene(['dresser'], ((20, 32, 312, 200), BLUE, 0), *drawers))
-    assert [np.round(one.box, -1).tolist() for one in result.objects] == [[20, 30, 310, 200]]
-
-
 def test_a_stray_piece_of_a_group_does_not_displace_its_members(predictor, monkeypatch):
     def street_then_clicks(cues):
         scores = 0.6 * cues['from region'] + 0.45 * cues['from first_of_point']
@@ -160,23 +152,34 @@ def test_a_stray_piece_of_a_group_does_not_displace_its_members(predictor, monke
     }
 
 
-def test_a_weaker_box_that_runs_into_a_member_of_a_group_is_no_object(monkeypatch):
-    masks = np.zeros((4, 112, 168), bool)
-    street, house, other, lawn = masks
-    street[10:100, 10:160], house[50:80, 20:60], other[50:80, 100:140] = True, True, True
-    lawn[25:56, 20:60] = True
+def chosen_in_a_street(monkeypatch, masks, scores):
+    """The first mask is the label map's region, and the others are of OWL-ViT's best boxes."""
     before = replace(scene(['house']), labels=np.zeros((112, 168), int), things=(0,))
-    (view,) = share_out(before, [Instance.from_mask(street, 'house', 0)], NO_BOXES, street.shape)
+    (view,) = share_out(before, [Instance.from_mask(masks[0], 'house', 0)], NO_BOXES, (112, 168))
     strengths, zeros = np.array([0.3, 0.29, 0.28]), np.zeros(4, int)
     boxes = Boxes(boxes_around(masks[1:]), zeros[1:], strengths, zeros[1:], np.ones(3, bool))
     origins = np.array([Origin.REGION, *[Origin.DETECTOR] * 3])
     candidates = Candidates(
         to_logits(masks), zeros, zeros + 0.9, origins, np.arange(4) - 1, np.zeros((0, 2), int)
     )
-    rank_by(monkeypatch, lambda cues: np.full((4, 2), 0.6))
+    rank_by(monkeypatch, lambda cues: np.c_[scores, np.ones(4)])
     features = ColourSam().encode(before.image, (448, 672))
-    ranked = ranking.rank(candidates, view._replace(boxes=boxes), features, {})
-    assert ranked.chosen.tolist() == [1, 2]
+    return ranking.rank(candidates, view._replace(boxes=boxes), features, {}).chosen.tolist()
+
+
+def test_a_weaker_box_that_runs_into_a_member_of_a_group_is_no_object(monkeypatch):
+    street, house, other, lawn = masks = np.zeros((4, 112, 168), bool)
+    street[10:100, 10:160], house[50:80, 20:60], other[50:80, 100:140] = True, True, True
+    lawn[25:56, 20:60] = True
+    assert chosen_in_a_street(monkeypatch, masks, [0.6] * 4) == [1, 2]
+
+
+@pytest.mark.parametrize(('score', 'chosen'), [(0.7, [1, 2]), (0.9, [3])])
+def test_a_thing_that_is_sure_is_not_split_into_its_parts(monkeypatch, score, chosen):
+    region, left, right, whole = masks = np.zeros((4, 112, 168), bool)
+    region[10:100, 10:160], whole[14:96, 14:156] = True, True
+    left[50:80, 20:60], right[50:80, 100:140] = True, True
+    assert chosen_in_a_street(monkeypatch, masks, [0.5, 0.4, 0.4, score]) == chosen
 
 
 @pytest.mark.parametrize(
