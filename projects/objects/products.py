@@ -8,7 +8,6 @@ any points on it (``+x,y``) or off it (``-x,y``), all in percent of the photo's 
 
 import csv
 from collections.abc import Iterator, Sequence
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +16,8 @@ from PIL import Image, ImageOps
 from tqdm import tqdm
 
 from hyro_mmseg import Predictor
+from hyro_mmseg.inference.encoding import EncodedPhoto
+from hyro_mmseg.results.instance import Instance
 from projects.objects.data import Example
 
 _LABELS = Path(__file__).with_suffix('.tsv')
@@ -86,15 +87,18 @@ def laid_out(thing: Example, others: Sequence[Example], random: np.random.Genera
 
 def cutouts(predictor: Predictor, root: Path, split: str, every: int) -> dict[str, float]:
     """Ask for each photo's word, and compare all its objects together with the true ones."""
+
+    def find(photo: EncodedPhoto, word: str) -> Sequence[Instance]:
+        return predictor(photo, [word], background=True, objects=[word]).objects or []
+
     ious, is_counted, false_finds = [], [], []
     for word, absent, (pixels, _, ids) in read_products(predictor, root, split, every):
-        ask = partial(predictor, predictor.encode(pixels), background=True)
-        objects = ask([word], objects=[word]).objects or []
+        objects = find(photo := predictor.encode(pixels), word)
         found = np.any([np.zeros(ids.shape, bool), *(one.mask for one in objects)], axis=0)
         ious.append((found & (ids > 0)).sum() / (found | (ids > 0)).sum())
         is_counted.append(len(objects) == ids.max())
         if absent:
-            false_finds.append(bool(ask([absent], objects=[absent]).objects))
+            false_finds.append(bool(find(photo, absent)))
     return {
         'photos': len(ious),
         'mean IoU': 100 * float(np.mean(ious)),

@@ -164,9 +164,8 @@ def _appearance_cues(
     cells = features.coarse[0].cpu().numpy()
     cells = _unit(cells - cells.mean((1, 2), keepdims=True))
     size, masks = cells.shape[:0:-1], (candidates.logits > 0).astype(np.float32)
-    weights = (
-        _flat(np.array([cv2.resize(m, size, interpolation=cv2.INTER_AREA) for m in masks])) ** 2
-    )
+    shares = np.array([cv2.resize(mask, size, interpolation=cv2.INTER_AREA) for mask in masks])
+    weights = _flat(shares) ** 2
     means = _flat(cells) @ weights.T / (weights.sum(1) + 1e-6)
     own, areas, rows = _unit(means), shared.diagonal(), np.arange(len(shared))
     strengths = (candidates.labels[:, None] == candidates.labels) * cues['strength of its box']
