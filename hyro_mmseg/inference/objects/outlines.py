@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from hyro_mmseg.inference.objects.candidates import Candidates, boxes_around, outline
+from hyro_mmseg.inference.objects.cues import border_cells
 from hyro_mmseg.inference.objects.ranking import Ranked
 from hyro_mmseg.inference.objects.sam import (
     Sam,
@@ -147,7 +148,7 @@ def _for_closer_view(
 
 def _framed(sam: Sam, pixels: np.ndarray, box: np.ndarray, first: np.ndarray) -> np.ndarray:
     """Outline a thing that fills its picture. With no room around it, SAM takes the backdrop."""
-    colour = np.median(np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]]), axis=0)
+    colour = np.median(border_cells(pixels.transpose(2, 0, 1)), axis=1)
     side, cells = _FINE[0] - 2 * _FRAME, slice(_FRAME // STRIDE, -_FRAME // STRIDE)
     framed = np.full((*_FINE, 3), colour, np.uint8)
     resized = Image.fromarray(pixels).resize((side, side))

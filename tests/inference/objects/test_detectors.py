@@ -221,7 +221,8 @@ def test_a_look_finds_rare_things_that_the_label_map_and_a_rival_take(
     )
     before = scene(['ladle'], *((box, RED, 1) for box in boxes))
     result = predictor.find_objects(asked_with({'background': scene_words()}, before))
-    assert [np.round(one.box, -1).tolist() for one in result.objects] == sorted(boxes[:count])
+    found = [one.box for one in result.objects]
+    np.testing.assert_allclose(found, sorted(boxes[:count]), rtol=0, atol=1 if copies > 1 else 0)
     assert result.mask('ladle')[100, 160] == bool(count)
 
 

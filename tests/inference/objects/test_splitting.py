@@ -82,7 +82,16 @@ def test_labels_in_no_object_stay_only_if_the_label_map_is_sure(
     np.testing.assert_array_equal(result.labels, before.labels if stays else meadow([]).labels)
 
 
-def test_a_plain_backdrop_that_took_the_class_is_no_second_object(predictor):
+@pytest.mark.parametrize('is_trusting', [False, True])
+def test_a_plain_backdrop_that_took_the_class_is_no_second_object(
+    predictor, monkeypatch, is_trusting
+):
+    def trusting(cues):  # Each of SAM's masks is believed, and the smaller the more.
+        scores = (0.7 - cues['size'] / 20) * (cues['quality'] > 0) * (cues['size'] > -2)
+        return np.column_stack([scores * (cues['size'] < -0.2), np.ones_like(scores)])
+
+    if is_trusting:
+        rank_by(monkeypatch, trusting)
     before = meadow([box := (80, 60, 250, 190)])
     before.image[:30], before.labels[:] = GREEN, 0
     before.labels[:8, :8] = 2
