@@ -21,7 +21,7 @@ from hyro_mmseg.app.workspace import check_pixels
 from hyro_mmseg.errors import InputError, first_few
 from hyro_mmseg.io.copies import copy_suffix, write_clean_copy
 from hyro_mmseg.io.formats import FORMATS
-from hyro_mmseg.io.output.folder import Entry
+from hyro_mmseg.io.output.entries import Entry
 from hyro_mmseg.io.output.manifest import MANIFEST, SCRATCH
 from hyro_mmseg.io.output.run import save_predictions
 from hyro_mmseg.io.photos import read_photo

@@ -16,7 +16,8 @@ from hyro_mmseg.app.workspace import Workspace
 from hyro_mmseg.errors import InputError
 from hyro_mmseg.inference.examples.example import sample_of
 from hyro_mmseg.inference.words.concepts import countable_classes
-from hyro_mmseg.io.output.folder import UPLOADS, Entry
+from hyro_mmseg.io.output.entries import Entry
+from hyro_mmseg.io.output.folder import UPLOADS
 from hyro_mmseg.io.photos import read_photo
 from hyro_mmseg.options import DEFAULTS
 from hyro_mmseg.results.editing import renumbered
@@ -237,7 +238,7 @@ class Editor:
 
     def _canvas(self, entry: Entry) -> Canvas:
         self.workspace.photo(entry)
-        result, painted = self.folder.read(entry.stem), self.folder.painted(entry.stem)
+        result, painted = self.folder.read(entry.stem), entry.painted()
         if painted is None:
             painted = np.zeros(result.labels.shape, bool)
         countable = set(countable_classes(result.vocabulary))

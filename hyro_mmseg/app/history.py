@@ -9,7 +9,7 @@ import numpy as np
 
 from hyro_mmseg.app.questions import Question
 from hyro_mmseg.app.tools import Canvas, Reminder
-from hyro_mmseg.io.output.folder import Entry
+from hyro_mmseg.io.output.entries import Entry
 from hyro_mmseg.results.editing import renumbered
 from hyro_mmseg.results.prediction import Prediction
 from hyro_mmseg.vocabulary import Vocabulary
@@ -48,7 +48,7 @@ class Step:
             now,
             labels=labels.astype(np.int64),
             vocabulary=Vocabulary.from_names(self.names),
-            confidence=np.broadcast_to(np.float32(self.entry.confidence), labels.shape),
+            confidence=np.broadcast_to(np.float32(self.entry.record.confidence), labels.shape),
             objects=[replace(one, name=self.names[one.label]) for one in objects or ()],
             things=things,
         )

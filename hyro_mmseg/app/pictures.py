@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from hyro_mmseg.io.output.folder import Entry
+from hyro_mmseg.io.output.entries import Entry
 from hyro_mmseg.io.photos import read_photo
 from hyro_mmseg.results.prediction import Prediction
 from hyro_mmseg.vocabulary import Vocabulary

@@ -27,7 +27,7 @@ from hyro_mmseg.io.copies import clean_copy, copy_suffix
 from hyro_mmseg.io.datasets.corrections import find_output_folder, is_download
 from hyro_mmseg.io.folders import list_photos
 from hyro_mmseg.io.formats.objects import OBJECTS_SUFFIX, with_stored_objects
-from hyro_mmseg.io.output.folder import Entry
+from hyro_mmseg.io.output.entries import Entry
 from hyro_mmseg.io.photos import Picture, open_picture, read_photo
 from hyro_mmseg.io.rasters.detection import is_raster
 from hyro_mmseg.io.suffixes import PHOTO_SUFFIXES

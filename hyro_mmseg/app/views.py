@@ -14,7 +14,7 @@ from hyro_mmseg.app.uploads import EXAMPLES, is_example
 from hyro_mmseg.app.workspace import Workspace, first_settings, photo_id
 from hyro_mmseg.errors import InputError, first_few
 from hyro_mmseg.inference.words.explanation import readings
-from hyro_mmseg.io.output.folder import Entry
+from hyro_mmseg.io.output.entries import Entry
 from hyro_mmseg.io.photos import upright_size
 from hyro_mmseg.results.prediction import Prediction
 
@@ -97,7 +97,7 @@ def _photo(workspace: Workspace, entry: Entry) -> Json:
         'name': entry.name,
         'version': entry.version,
         'state': state,
-        'confidence': round(entry.confidence, 4),
+        'confidence': round(entry.record.confidence, 4),
         'is_stale': workspace.needs_draft(entry),
     }
 

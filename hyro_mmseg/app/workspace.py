@@ -16,7 +16,8 @@ from hyro_mmseg.app.questions import Question, Settings, ask, ask_again, ask_by_
 from hyro_mmseg.app.tools import Reminder
 from hyro_mmseg.errors import InputError, reason
 from hyro_mmseg.inference.predictor import Predictor
-from hyro_mmseg.io.output.folder import Entry, OutputFolder
+from hyro_mmseg.io.output.entries import Entry
+from hyro_mmseg.io.output.folder import OutputFolder
 from hyro_mmseg.io.output.manifest import SCRATCH
 from hyro_mmseg.io.photos import open_picture
 from hyro_mmseg.io.rasters.detection import is_raster
@@ -76,7 +77,7 @@ class Workspace:
         entries = [
             entry
             for entry in self.folder.entries()
-            if not (entry.video or self._is_map(entry.photo))
+            if not (entry.record.video or self._is_map(entry.photo))
         ]
         self._stems = {photo_id(entry): entry.stem for entry in entries}
         return entries
@@ -209,7 +210,7 @@ def first_settings(models: Models) -> Settings:
 
 def photo_id(entry: Entry) -> str:
     """A name for a photo in addresses. No other picture ever has it, so browsers may cache it."""
-    text = f'{entry.content}/{entry.stem}'
+    text = f'{entry.record.content}/{entry.stem}'
     return hashlib.sha256(text.encode(errors='replace')).hexdigest()[:16]
 
 

@@ -166,7 +166,7 @@ def test_a_full_disk_stops_the_run_and_the_next_one_skips_what_is_done(photos, c
     photos('x/a.jpg', 'x/b.jpg', 'x/c.jpg')
     full = OSError(errno.ENOSPC, 'No space left on device')
     second_fails = {'wraps': save_labels, 'side_effect': [mock.DEFAULT, full]}
-    with mock.patch('hyro_mmseg.io.output.labels.save_labels', **second_fails):
+    with mock.patch('hyro_mmseg.io.output.entries.save_labels', **second_fails):
         assert predict('x') == 1
     assert 'Stopped with 1 of 3 photos done' in capsys.readouterr().err
     assert predict('x', '--skip-done') == 0

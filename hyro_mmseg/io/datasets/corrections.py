@@ -12,7 +12,8 @@ from hyro_mmseg.io.datasets.masks import LabelCoding, Mask, numbered
 from hyro_mmseg.io.datasets.source import Pair, Source, list_inputs
 from hyro_mmseg.io.folders import walk
 from hyro_mmseg.io.formats.text import tidy
-from hyro_mmseg.io.output.folder import Entry, OutputFolder, is_output_folder
+from hyro_mmseg.io.output.entries import Entry
+from hyro_mmseg.io.output.folder import OutputFolder, is_output_folder
 from hyro_mmseg.io.output.manifest import MANIFEST, SCRATCH, UNKNOWN
 from hyro_mmseg.io.suffixes import IMAGE_SUFFIXES
 from hyro_mmseg.results.prediction import LABELS_SUFFIX, MAP_SUFFIX
@@ -80,7 +81,7 @@ def open_corrections(
         raise InputError(
             f'The photos of {masks} ({lost}) have moved or changed. Give their folder as --images.'
         )
-    if len(bands := {tuple(entry.bands) for entry in found if entry.bands}) > 1:
+    if len(bands := {tuple(entry.record.bands) for entry in found if entry.record.bands}) > 1:
         raise InputError(f'The rasters of {masks} were labelled with different --bands.')
 
     vocabulary = vocabulary or _own_classes(folder, list(found), ignore)
@@ -140,11 +141,11 @@ def _find_photos(folder: OutputFolder, entries: list[Entry], images: Path | None
         if _is_below(known := folder.photo(entry.stem), images):
             return known
         named = by_stem.get(entry.stem, [])
-        if entry.content == UNKNOWN:
+        if entry.record.content == UNKNOWN:
             return named[0] if len(named) == 1 else None
         others = (photo for same in by_stem.values() for photo in same)
         return next(
-            (photo for photo in chain(named, others) if digest(photo) == entry.content), None
+            (photo for photo in chain(named, others) if digest(photo) == entry.record.content), None
         )
 
     return list(map(find, entries))

@@ -44,7 +44,7 @@ class LabelStudioWriter(Writer):
     output = 'label-studio.json'
     companions = ('label-studio.xml',)
     subfolders = (_PHOTOS,)
-    names_photos = True
+    names_photos = needs_photos = copies_photos = True
 
     def __init__(self, folder: Path, vocabulary: Vocabulary) -> None:
         super().__init__(folder, vocabulary)

@@ -51,6 +51,7 @@ class CutoutWriter(Writer):
     """
 
     output = 'cutouts'
+    needs_photos = takes_backdrop = True
     crop = soft = False
 
     def photo_paths(self, stem: str, source: Path | None) -> list[Path]:
@@ -118,6 +119,7 @@ class BlurWriter(Writer):
     """``blurred/STEM.jpg`` or ``.png``: the photo with every class but the background hidden."""
 
     output = 'blurred'
+    needs_photos = True
 
     def photo_paths(self, stem: str, source: Path | None) -> list[Path]:
         is_jpeg = source is not None and source.suffix.lower() in JPEG_SUFFIXES

@@ -61,17 +61,24 @@ class Writer:
         companions: The other files that :meth:`write_listing` writes, such as a class list.
         subfolders: The folders that :meth:`write_photo` fills, if not ``output``.
         names_photos: A tool that reads it needs the photos as files too.
-        backdrop: What cut-outs are put on.
+        needs_photos: It cannot be written from the labels alone.
+        copies_photos: Its files for a photo include a copy of it.
+        takes_backdrop: It puts cut-outs on ``backdrop``, if that is set.
     """
 
     output: str
     companions: tuple[str, ...] = ()
     subfolders: tuple[str, ...] = ()
-    names_photos = False
+    names_photos = needs_photos = copies_photos = takes_backdrop = False
     backdrop: Backdrop | None = None
 
     def __init__(self, folder: Path, vocabulary: Vocabulary) -> None:
         self.path, self.vocabulary = folder / self.output, vocabulary
+
+    @classmethod
+    def listing_names(cls) -> list[str]:
+        """The files that describe the whole folder."""
+        return [cls.output] * bool(Path(cls.output).suffix) + list(cls.companions)
 
     def photo_paths(self, stem: str, source: Path | None) -> list[Path]:
         """The files that :meth:`write_photo` may write, which are checked before any work."""

@@ -45,6 +45,7 @@ class YoloWriter(Writer):
 
     output = 'yolo'
     companions = ('yolo/data.yaml', 'yolo/train.txt', 'yolo/val.txt')
+    needs_photos = copies_photos = True
 
     def photo_paths(self, stem: str, source: Path | None) -> list[Path]:
         labels, image = self._label_path(stem), self._image_path(stem, source)

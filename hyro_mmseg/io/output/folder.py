@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
@@ -12,9 +12,9 @@ import numpy as np
 
 from hyro_mmseg.errors import InputError, first_few, reason
 from hyro_mmseg.io.formats import check_formats, writer_class
-from hyro_mmseg.io.output import inputs, labels, migration
+from hyro_mmseg.io.output import inputs, migration
+from hyro_mmseg.io.output.entries import LABELS, Entry, all_entries, draft_version, write_labels
 from hyro_mmseg.io.output.exports import Exports
-from hyro_mmseg.io.output.labels import LABELS, Stored, stored
 from hyro_mmseg.io.output.manifest import Drafts, Manifest, Record
 from hyro_mmseg.io.output.migration import is_output_folder as is_output_folder
 from hyro_mmseg.io.output.request import Request, request_key, set_classes, set_request
@@ -31,42 +31,6 @@ UPLOADS = 'photos'
 
 class ChangedError(InputError):
     """The labels are no longer those that were seen."""
-
-
-@dataclass(frozen=True)
-class Entry:
-    """A photo, a raster or a frame in an output folder.
-
-    Attributes:
-        name: What the exports call its photo.
-        photo: Where its photo was last seen. :meth:`OutputFolder.photo` checks that.
-        content: The SHA-256 of its photo.
-        labels: Its label map, if it has one yet.
-        classes: What the numbers in that file mean.
-        version: A hash of its labels and objects, or '' if it has none.
-        current: The folder's present request drafted it.
-        fits: Its classes are the folder's.
-        video: The stem of a frame's video.
-    """
-
-    stem: str
-    name: str
-    photo: Path | None
-    content: str
-    labels: Path | None
-    classes: tuple[str, ...]
-    version: str
-    confidence: float
-    corrected: bool
-    ticked: bool
-    current: bool
-    fits: bool
-    video: str
-    bands: tuple[int, ...]
-
-    @property
-    def checked(self) -> bool:
-        return self.corrected or self.ticked
 
 
 class OutputFolder:
@@ -96,7 +60,7 @@ class OutputFolder:
     def vocabulary(self) -> Vocabulary | None:
         """The classes of ``classes.json``: the request's, and any that only corrections use."""
         with self._locked():
-            return self._exports.vocabulary
+            return self._manifest.vocabulary
 
     @property
     def request(self) -> Request | None:
@@ -118,34 +82,27 @@ class OutputFolder:
     def entries(self) -> list[Entry]:
         """The photos, rasters and frames, oldest first."""
         with self._locked():
-            return [self._entry(r) for r in self._manifest.records.values() if not r.is_video]
+            return [entry for entry in all_entries(self._manifest) if not entry.record.is_video]
 
-    def entry(self, stem: str) -> Entry:
+    def entry(self, stem: str, seen: str | None = None) -> Entry:
+        """One of those. Raises :class:`ChangedError` if it no longer has the version ``seen``."""
         with self._locked():
-            return self._entry(self._record(stem))
+            entry = Entry(self._manifest, self._record(stem))
+        if seen not in (None, entry.version):
+            raise ChangedError(f'The labels of {entry.name} have changed since they were shown.')
+        if seen is not None and not entry.labels:
+            raise InputError(f'{entry.name} is not labelled yet.')
+        return entry
 
     def photo(self, stem: str) -> Path | None:
         """The file of an entry's photo, unless it has moved or changed."""
-        with self._locked():
-            record = self._record(stem)
-        return self._manifest.photo(record)
+        return self._manifest.photo(self._record(stem))
 
     def read(self, stem: str) -> Prediction:
         """An entry's labels and objects, in the folder's classes. A photo that is gone is black."""
-        picture = self._exports.picture(self._record(stem))
+        picture = self.entry(stem).picture()
         with self._locked():
-            return self._exports.read(*self._labelled(stem), picture)
-
-    def painted(self, stem: str) -> np.ndarray | None:
-        """The pixels that a person set: all if another program did, and ``None`` for a draft."""
-        with self._locked():
-            record = self._record(stem)
-            if not (now := stored(self._manifest, record)).corrected:
-                return None
-            painted = labels.read_painted(self._manifest, record, now)
-            if painted is None:
-                return np.ones(self._exports.read(record, now, None).labels.shape, bool)
-            return painted
+            return self.entry(stem).read(picture)
 
     def add(self, photos: Mapping[Path, Path]) -> dict[Path, str]:
         """Give each photo a stem, after its name. One that was renamed takes its files along."""
@@ -173,25 +130,21 @@ class OutputFolder:
 
     def use(self, request: Request) -> None:
         """Make a request the folder's. Corrected and ticked results keep their classes by name."""
-        manifest, names = self._manifest, request.vocabulary.names
+        names = request.vocabulary.names
         with self._locked():
-            checked = [r for r in manifest.records.values() if stored(manifest, r).checked]
+            checked = [entry for entry in self.entries() if entry.checked]
             is_same = (before := self.request) is not None and before.vocabulary.names == names
-            extra = list(self._exports.vocabulary.names[len(names) :]) if is_same else []
-            for record in checked:
-                if not (is_same and self._manifest.fits(record)):
-                    with suppress(InputError):  # Reading it later says what is wrong.
-                        own = labels.read_labels(manifest, record, stored(manifest, record).name)
-                        extra += [name for name in _used_names(own) if name not in names]
+            extra = list(self._manifest.vocabulary.names[len(names) :]) if is_same else []
+            for entry in (entry for entry in checked if not (is_same and entry.fits)):
+                with suppress(InputError):  # Reading it later says what is wrong.
+                    extra += [name for name in _used_names(entry.read_own()) if name not in names]
             set_request(self._exports, request, list(dict.fromkeys(extra)), keep_colours=True)
-            for record in (record for record in checked if not self._manifest.fits(record)):
-                now = stored(manifest, record)
+            for entry in (entry for entry in checked if not self._manifest.fits(entry.record)):
                 try:
-                    result = self._exports.read(record, now, None)
+                    result = entry.read()
                 except InputError:
                     continue
-                painted = labels.read_painted(manifest, record, now)
-                labels.replace_labels(manifest, record, result, painted, now.corrected, now.ticked)
+                entry.replace_labels(result, entry.painted(), entry.corrected, entry.ticked)
 
     def rename_class(self, old: str, new: str) -> None:
         """Rename a class in every result. It keeps its prompts and its colour."""
@@ -229,26 +182,21 @@ class OutputFolder:
             draft: It undoes the corrections, and so is a draft again.
         """
         with self._locked():
-            record, now = self._labelled(stem, seen)
-            vocabulary = self._exports.vocabulary
+            entry, vocabulary = self.entry(stem, seen), self._manifest.vocabulary
             if unknown := set(_used_names(prediction)) - set(vocabulary.names):
                 raise InputError(f'{min(unknown)!r} is not one of the classes.')
             result = renumbered(prediction, vocabulary)
             with suppress(InputError):  # A damaged result can be corrected too.
-                old = self._exports.read(record, now, None) if result.objects is None else None
+                old = entry.read() if result.objects is None else None
                 if old and old.objects is not None:
                     was_thing = np.isin(old.labels, old.things)
                     result = with_objects(result, old.objects, old.things, was_thing)
-            labels.replace_labels(
-                self._manifest, record, result, None if draft else painted, not draft
-            )
-            return self.entry(stem)
+            return entry.replace_labels(result, None if draft else painted, not draft)
 
     def tick(self, stem: str, seen: str, on: bool = True) -> Entry:
         """Say that the labels of the version ``seen`` are right, or take that back."""
         with self._locked():
-            record, _ = self._labelled(stem, seen)
-            self._manifest.put(replace(record, ticked=seen if on else ''))
+            self._manifest.put(replace(self.entry(stem, seen).record, ticked=seen if on else ''))
             return self.entry(stem)
 
     def remove(self, stem: str) -> None:
@@ -277,12 +225,12 @@ class OutputFolder:
         if stems is None:
             stems = [entry.stem for entry in self.entries() if entry.labels and entry.fits]
         for stem in stems:
-            record, result = self._record(stem), self.read(stem)
+            entry, result = self.entry(stem), self.read(stem)
             if result.image.strides[0]:  # Otherwise it is black, and only the labels are listed.
                 writer.write_photo(result, stem, atomic)
             elif writer.photo_paths(stem, None) or not writer.names_photos:
-                raise InputError(f'The photo {record.name} has moved or changed. Put it back.')
-            listed.append(self._exports.listed(record, writer.describe(result), writer))
+                raise InputError(f'The photo {entry.name} has moved or changed. Put it back.')
+            listed.append(self._exports.listed(entry, writer.describe(result), writer))
         writer.write_listing(listed, atomic)
 
     def _record(self, stem: str) -> Record:
@@ -290,34 +238,6 @@ class OutputFolder:
             if not (record := self._manifest.get(stem)):
                 raise InputError(f'{self.path} has no photo {stem!r}.')
             return record
-
-    def _labelled(self, stem: str, seen: str | None = None) -> tuple[Record, Stored]:
-        now = stored(self._manifest, record := self._record(stem))
-        if seen not in (None, now.version):
-            raise ChangedError(f'The labels of {record.name} have changed since they were shown.')
-        if not now.name:
-            raise InputError(f'{record.name} is not labelled yet.')
-        return record, now
-
-    def _entry(self, record: Record) -> Entry:
-        manifest, now = self._manifest, stored(self._manifest, record)
-        fits, key = self._manifest.fits(record), manifest.header.request.get('key')
-        return Entry(
-            stem=record.stem,
-            name=record.name or record.stem,
-            photo=manifest.locate(record.photo) if record.photo else None,
-            content=record.content,
-            labels=self.path / now.name if now.name else None,
-            classes=manifest.names(record.classes),
-            version=now.version,
-            confidence=record.confidence,
-            corrected=now.corrected,
-            ticked=now.ticked,
-            current=bool(now.name) and fits and record.request == key,
-            fits=fits,
-            video=record.video,
-            bands=tuple(record.bands),
-        )
 
     def _enter(self, plans: Sequence[inputs.Plan]) -> list[str]:
         """Record the inputs, so that no other run takes their stems."""
@@ -336,8 +256,8 @@ class OutputFolder:
         means = {str(index): round(mean, 6) for index, mean in prediction.class_confidences.items()}
         record = replace(record, confidence=round(prediction.mean_confidence, 6), confidences=means)
         with self._manifest.drafting() as drafts:
-            labels.write_labels(prediction, self.path / record.stem, drafts[LABELS], False, None)
-            version = labels.draft_version(drafts)
+            write_labels(prediction, self.path / record.stem, drafts[LABELS], False, None)
+            version = draft_version(drafts)
             saved = self._commit_draft(record, prediction.names, drafts)
         if saved:
             self._exports.follow(record.stem, prediction, version)
@@ -346,7 +266,7 @@ class OutputFolder:
     def _is_protected(self, record: Record) -> bool:
         """Whether a person's work stands in the way of a new draft."""
         record = self._manifest.get(record.stem) or record
-        return not self.overwrite and bool(record.files) and stored(self._manifest, record).checked
+        return not self.overwrite and bool(record.files) and Entry(self._manifest, record).checked
 
     def _commit_draft(self, record: Record, names: list[str], drafts: Drafts) -> bool:
         """Put a draft in the place of a result, unless that was corrected or removed meanwhile."""
@@ -358,7 +278,7 @@ class OutputFolder:
                 return False
             if names not in header.class_lists:
                 manifest.put(header := replace(header, class_lists=[*header.class_lists, names]))
-            made = dict.fromkeys(drafts, labels.draft_version(drafts) + header.look)
+            made = dict.fromkeys(drafts, draft_version(drafts) + header.look)
             new = replace(record, files=old.files, made=made, corrected=False, ticked='')
             new = replace(new, classes=header.class_lists.index(names))
             manifest.commit(
@@ -369,7 +289,7 @@ class OutputFolder:
     def _update(self, exports: Exports, stopped: bool) -> None:
         """``stopped`` says that some results may not have been labelled with these classes yet."""
         with self._locked():
-            left = exports.left_behind(exports.vocabulary.names)
+            left = exports.left_behind(self._manifest.vocabulary.names)
         if left and stopped:  # The finished exports are worth more than a few results.
             return warnings.warn(
                 f'{self.path} now holds results for two lists of classes, and its exports are not '

@@ -16,14 +16,8 @@ from hyro_mmseg.io.formats import writer_class
 from hyro_mmseg.io.formats.objects import OBJECTS_SUFFIX
 from hyro_mmseg.io.formats.writer import JPEG_SUFFIXES
 from hyro_mmseg.io.output import migration
-from hyro_mmseg.io.output.exports import (
-    TRACKS_SUFFIX,
-    VIDEO_OVERLAY_SUFFIX,
-    Exports,
-    frame_stem,
-    listing_paths,
-)
-from hyro_mmseg.io.output.labels import LABELS, OVERLAY, PHOTO, stored
+from hyro_mmseg.io.output.entries import LABELS, OVERLAY, PHOTO, Entry
+from hyro_mmseg.io.output.exports import TRACKS_SUFFIX, VIDEO_OVERLAY_SUFFIX, Exports, frame_stem
 from hyro_mmseg.io.output.manifest import AN_INPUT, UNKNOWN, Line, Manifest, Record, folded, refusal
 from hyro_mmseg.results.prediction import LABELS_SUFFIX, OVERLAY_SUFFIX
 from hyro_mmseg.utils.hashes import UNREADABLE, hash_values
@@ -94,7 +88,7 @@ def plan(
             made = {} if has_moved else old.made
             content = new.content or old.content
             plans.append(Plan(replace(old, photo=new.photo, content=content, made=made)))
-        elif old and not (beside_corrections and stored(manifest, old).checked):
+        elif old and not (beside_corrections and Entry(manifest, old).checked):
             plans.append(Plan(replace(new, stem=old.stem, name=old.name, given=old.given), old))
         else:
             plans.append(Plan(stems.take(stems.place(new))))
@@ -111,7 +105,7 @@ def _match(manifest: Manifest, inputs: Sequence[Record]) -> dict[int, Record]:
 
     def moved(new: Record) -> list[Record]:
         gone = (o for o in unclaimed(same_content(new), new) if o.photo and not manifest.photo(o))
-        return sorted(gone, key=lambda old: not stored(manifest, old).checked)
+        return sorted(gone, key=lambda old: not Entry(manifest, old).checked)
 
     def unclaimed(records: Iterable[Record], new: Record) -> Iterator[Record]:
         for old in records:
@@ -136,10 +130,10 @@ def _match(manifest: Manifest, inputs: Sequence[Record]) -> dict[int, Record]:
     for index, new in ((index, inputs[index]) for index in found if not inputs[index].is_video):
         for other in unclaimed([*moved(new), *manifest.having('photo', new.photo)], new):
             is_twin, own = other.content == new.content, found[index]
-            if is_twin and stored(manifest, other).checked and not stored(manifest, own).checked:
+            if is_twin and Entry(manifest, other).checked and not Entry(manifest, own).checked:
                 found[index], other = other, own
                 claimed.add(found[index].stem)
-            if manifest.get(other.stem) and not stored(manifest, other).checked:
+            if manifest.get(other.stem) and not Entry(manifest, other).checked:
                 manifest.drop(other)
     return found
 
@@ -247,14 +241,21 @@ class Check:
         exports, manifest, header = self._exports, self._manifest, self._manifest.header
         misfit = 'lists other classes' * (manifest.names(header.classes) != self._names)
         misfit = misfit or "would not list this run's results" * has_work
-        self._check(header, [path for n in exports.asked for path in listing_paths(n)], misfit)
+        listings = [path for name in exports.asked for path in self._writers[name].listing_names()]
+        self._check(header, listings, misfit)
         stems = {one.record.stem for one in plans}
-        left = [r for r in exports.left_behind(self._names) if (r.video or r.stem) not in stems]
+        left = [
+            e for e in exports.left_behind(self._names) if (e.record.video or e.stem) not in stems
+        ]
         if left and not self._overwrite:
             raise dropping_error(self._folder, left)
         for record in manifest.records.values():
             new = [name for name in exports.asked if name not in record.made]
-            if new and (record.video or record.stem) not in stems and stored(manifest, record).name:
+            if (
+                new
+                and (record.video or record.stem) not in stems
+                and Entry(manifest, record).labels
+            ):
                 for name in self._paths(record, set(new) & set(exports.parts(record))):
                     if name not in record.hashes and os.path.lexists(path := self._folder / name):
                         raise InputError(f'{path} exists, and was not written by hyro. Move it.')
@@ -289,16 +290,16 @@ class Check:
     def _result(self, record: Record, old: Record, misfit: str) -> None:
         if old.files and self._manifest.names(old.classes) != self._names:
             misfit = misfit or 'shows other classes'
-        now = stored(self._manifest, old)
-        if misfit and now.checked and old.files and not self._overwrite:
+        now = Entry(self._manifest, old)
+        if misfit and now.labels and now.checked and old.files and not self._overwrite:
             how = 'edited' if now.corrected else 'ticked'
-            raise refusal(self._folder / now.name, f'has been {how}, and {misfit}')
+            raise refusal(now.labels, f'has been {how}, and {misfit}')
         paths = [name for name in self._paths(record) if name not in now.edited or not old.files]
         self._check(old, [*paths, *(old.hashes if misfit else ())], misfit)
 
     def _paths(self, record: Record, parts: Iterable[str] | None = None) -> Iterator[str]:
         """The files that saving a result may write."""
-        photo = self._manifest.locate(record.photo) if record.photo else None
+        photo = self._manifest.source(record)
         for part in [LABELS, *self._exports.parts(record)] if parts is None else parts:
             if part in (LABELS, OVERLAY):
                 ends = (LABELS_SUFFIX, OBJECTS_SUFFIX) if part == LABELS else (OVERLAY_SUFFIX,)
@@ -323,8 +324,8 @@ class Check:
                 raise refusal(path, f'has been edited, and {misfit}')
 
 
-def dropping_error(folder: Path, records: Iterable[Record]) -> InputError:
+def dropping_error(folder: Path, entries: Iterable[Entry]) -> InputError:
     return InputError(
-        f'The exports in {folder} list {first_few(r.name or r.stem for r in records)} with other '
+        f'The exports in {folder} list {first_few(entry.name for entry in entries)} with other '
         'classes. Label those again too, use another folder, or drop them with --overwrite.'
     )

@@ -23,6 +23,7 @@ from filelock import FileLock, Timeout
 from hyro_mmseg.errors import InputError, reason
 from hyro_mmseg.utils import atomic
 from hyro_mmseg.utils.hashes import FileHashes, file_digest, hash_values
+from hyro_mmseg.vocabulary import Vocabulary
 
 MANIFEST, SCRATCH, CLASSES_FILE = 'hyro-manifest.jsonl', '.hyro', 'classes.json'
 FOREIGN, AN_INPUT = 'exists, and was not written by hyro', 'is one of the inputs'
@@ -133,6 +134,7 @@ class Manifest:
     """A folder's manifest in memory. It is up to date only within :meth:`locked`.
 
     Attributes:
+        vocabulary: The folder's classes, or ``None`` if it has none yet.
         digest: Gives any file's hash.
         inputs: The real paths of this run's inputs, which are never replaced or removed.
         kept: The edited files that were left in place of new ones.
@@ -144,13 +146,14 @@ class Manifest:
         self.inputs: set[str] = set()
         self.kept: dict[Path, None] = {}
         self._real_folder = os.path.realpath(folder)
-        self._threads, self._depth = threading.RLock(), 0
+        self._threads = threading.RLock()
         self._processes = FileLock(self.scratch.absolute() / 'lock', thread_local=False)
         self.digest = FileHashes(self.scratch / 'hashes.json')
         self._reset()
 
     def _reset(self) -> None:
         self.header = Header()
+        self.vocabulary: Any = None
         self.records: dict[str, Record] = {}
         self._index: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
         self._first, self._offset = b'', 0
@@ -162,14 +165,9 @@ class Manifest:
         """Keep other threads and processes out, and catch up with them. Blocks may be nested."""
         lock = self._processes.acquire if self.is_writable else lambda **_: nullcontext()
         with self._threads, lock(poll_interval=0.005):
-            self._depth += 1
-            try:
-                if self._depth == 1:
-                    self.read()
-                    self._move_drafts()
-                yield
-            finally:
-                self._depth -= 1
+            self.read()
+            self._move_drafts()
+            yield
 
     def read(self) -> None:
         """Take in the lines that were added since the last call."""
@@ -201,6 +199,7 @@ class Manifest:
                     raise ValueError(f'{name} lies outside the folder')
             if isinstance(line, Header):
                 self.header = line
+                self.vocabulary = Vocabulary(**line.vocabulary) if line.vocabulary else None
                 continue
             key = folded(line.stem)
             old_key = folded(was) if was else key
@@ -263,9 +262,7 @@ class Manifest:
             yield Drafts(scratch, self.folder).drop(dropping)
         finally:
             in_use.release()
-            with self.locked():
-                self.read()
-                self._move_drafts()  # Ctrl-C may have come just after their line was added.
+            with self.locked():  # This moves them, if Ctrl-C came just after their line was added.
                 shutil.rmtree(scratch, ignore_errors=True)
 
     def commit(
@@ -323,6 +320,10 @@ class Manifest:
     def is_edited(self, line: Line, name: str) -> bool:
         """Whether a file exists, and is not as hyro wrote it for that line."""
         return self.digest(f'{self.folder}/{name}') not in ('', line.hashes.get(name))
+
+    def source(self, record: Record) -> Path | None:
+        """Where a record's photo was last seen."""
+        return self.locate(record.photo) if record.photo else None
 
     def photo(self, record: Record) -> Path | None:
         """The file of a record's photo, unless it has moved or changed."""

@@ -175,7 +175,7 @@ def _from_files(manifest: Manifest, uncertain: list[str]) -> list[dict]:
 
     A label map was corrected if it has lost its notes, or is much newer than its overlay.
     """
-    from hyro_mmseg.io.output.exports import MAPS, listing_paths
+    from hyro_mmseg.io.output.exports import MAPS
 
     folder, vocabulary = manifest.folder, _read_classes(manifest.folder)
     assert vocabulary
@@ -190,7 +190,7 @@ def _from_files(manifest: Manifest, uncertain: list[str]) -> list[dict]:
     def is_later(path: Path, other: Path) -> bool:
         return other.is_file() and path.stat().st_mtime > other.stat().st_mtime + _LONGEST_SAVE
 
-    listings = {name: [folder / path for path in listing_paths(name)] for name in FORMATS}
+    listings = {k: [folder / name for name in writer_class(k).listing_names()] for k in FORMATS}
     writers = {
         name: writer_class(name)(folder, vocabulary)
         for name, paths in listings.items()

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
+from hyro_mmseg.io.formats import writer_class
 from hyro_mmseg.io.formats.writer import hex_colours
 from hyro_mmseg.io.output.exports import Exports
 from hyro_mmseg.io.output.manifest import CLASSES_FILE, Manifest, refusal
@@ -59,7 +60,7 @@ def set_request(
     exports: Exports, request: Request, extra: Sequence[str], keep_colours: bool
 ) -> None:
     """Make a request the folder's. ``extra`` has further classes, which follow its own."""
-    manifest, asked, old = exports.manifest, request.vocabulary, exports.vocabulary
+    manifest, asked, old = exports.manifest, request.vocabulary, exports.manifest.vocabulary
     names, numbers = (*asked.names, *extra), range(len(asked), len(asked) + len(extra))
     known = dict(zip(old.names, old.palette, strict=True)) if old and keep_colours else {}
     fresh = zip(names, colours_of(names), strict=True)
@@ -80,7 +81,7 @@ def _backdrop(exports: Exports, text: str | None) -> dict[str, str]:
     """A backdrop as it is stored. The last one stays, until cut-outs are asked for again."""
     manifest = exports.manifest
     if text is None:
-        is_asked = any(name.startswith('cutout') for name in exports.asked)
+        is_asked = any(writer_class(name).takes_backdrop for name in exports.asked)
         return {} if is_asked else manifest.header.request.get('backdrop', {})
     if isinstance(read_backdrop(text), str):
         return {'colour': text, 'key': hash_values(text)[:8]}
@@ -91,7 +92,7 @@ def _backdrop(exports: Exports, text: str | None) -> dict[str, str]:
 def set_classes(exports: Exports, vocabulary: Vocabulary, **changes: Any) -> None:
     """Write ``classes.json``. If names or colours change, all that shows them is made again."""
     manifest = exports.manifest
-    old, header = exports.vocabulary, replace(manifest.header, **changes)
+    old, header = manifest.vocabulary, replace(manifest.header, **changes)
     names, palette = list(vocabulary.names), vocabulary.palette
     lists = header.class_lists + ([] if names in header.class_lists else [names])
     is_same = not old or (list(old.names), old.palette) == (names, palette)

@@ -14,17 +14,17 @@ from typing import TYPE_CHECKING
 from hyro_mmseg.errors import InputError
 from hyro_mmseg.io.formats.summary import Tracks
 from hyro_mmseg.io.output import inputs
+from hyro_mmseg.io.output.entries import LABELS, Entry
 from hyro_mmseg.io.output.exports import MAPS, VIDEO_OVERLAY_SUFFIX, frame_stem
 from hyro_mmseg.io.output.folder import OutputFolder
 from hyro_mmseg.io.output.inputs import Input
-from hyro_mmseg.io.output.labels import LABELS, stored
 from hyro_mmseg.io.output.manifest import Record
 from hyro_mmseg.io.output.migration import unknown_request
 from hyro_mmseg.io.output.request import Request, request_key, set_request
 from hyro_mmseg.io.rasters import source_files
 from hyro_mmseg.io.video.frames import Frame, FramePrediction
 from hyro_mmseg.options import OPACITY
-from hyro_mmseg.results.prediction import MAP_SUFFIX, Prediction
+from hyro_mmseg.results.prediction import Prediction
 from hyro_mmseg.utils.hashes import hash_values
 from hyro_mmseg.utils.paths import local_path
 from hyro_mmseg.utils.prefetch import write_behind
@@ -85,13 +85,13 @@ class Run(OutputFolder):
     def keep(self, stem: str, skip_done: bool) -> bool:
         """Keep a photo's result if a person checked it, or if it is done and may be skipped."""
         with self._locked():
-            record = self._record(stem)
-            now, is_protected = stored(self._manifest, record), self._is_protected(record)
+            record = (entry := self.entry(stem)).record
+            is_protected = self._is_protected(record)
             is_done = skip_done and self._is_done(record)
             if is_done and record.request == self._unknown_key:
                 self.trusted.append(record.name)
-            if is_protected and now.corrected and not is_done:
-                self._manifest.kept[self.path / now.name] = None
+            if is_protected and entry.corrected and entry.labels and not is_done:
+                self._manifest.kept[entry.labels] = None
         if is_done or is_protected:
             with self._exports.noting_problems(stem):
                 self._exports.follow(stem)
@@ -115,11 +115,11 @@ class Run(OutputFolder):
         record = self._labelled_now(self._record(stem))
         with self._locked():
             parts = ['geotiff', *self._exports.parts(record, windowed=True)]
-            names = self._exports.vocabulary.names
+            names = self._manifest.vocabulary.names
         if names[: len(self.asked.vocabulary)] != self.asked.vocabulary.names:
             raise InputError(f'Another run has changed the classes of {self.path}.')
         with self._manifest.drafting() as drafts:
-            self._exports.draw_pieces(record, pieces, raster, parts, drafts)
+            self._exports.draw_pieces(stem, pieces, raster, parts, drafts)
             return self._commit_draft(record, list(names), drafts)
 
     def frames_done(self, stem: str, skip_done: bool) -> int | None:
@@ -222,9 +222,9 @@ class Run(OutputFolder):
             return False
         if not record.video and record.side_files != self._side_files(record):
             return False
-        name, asked = stored(self._manifest, record).name, set(self._exports.asked)
-        if not name.endswith(MAP_SUFFIX):
-            return bool(name)
+        entry, asked = Entry(self._manifest, record), set(self._exports.asked)
+        if not entry.in_windows:
+            return bool(entry.labels)
         # A raster that was labelled in windows has its objects in its GeoJSON alone.
         has_objects = (self.path / f'{record.stem}{MAPS["geojson"]}').exists()
         lacks_objects = self.asked.options.objects and 'geojson' in asked and not has_objects

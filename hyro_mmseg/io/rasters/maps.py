@@ -67,6 +67,7 @@ class MapWriter(Writer):
     """Writes ``STEM`` + ``suffix`` for each raster that was labelled whole."""
 
     output = '.maps'  # No file describes the whole folder, so this one never exists.
+    needs_photos = True
     kind: str
     suffix: str
 

@@ -60,7 +60,7 @@ def test_a_folder_tells_its_classes_and_its_entries(folder):
         True,
         False,
     )
-    assert a.confidence == pytest.approx(picture(0)[..., 1].mean() / 255, abs=1e-5)
+    assert a.record.confidence == pytest.approx(picture(0)[..., 1].mean() / 255, abs=1e-5)
     np.testing.assert_array_equal(folder.read('a').labels, label(picture(0)).labels)
     np.testing.assert_array_equal(folder.read('a').image, picture(0))
     assert OutputFolder('new').vocabulary is None and OutputFolder('new').entries() == []
@@ -70,7 +70,7 @@ def test_a_correction_is_on_the_disk_and_no_draft_replaces_it(folder):
     seen, overlay = folder.entry('a').version, files_in()['a.overlay.png']
     _, labels = paint(folder, 'a', 'dog')
     again = OutputFolder('out')
-    assert again.entry('a').corrected and again.painted('a').sum() == 4 * 24
+    assert again.entry('a').corrected and again.entry('a').painted().sum() == 4 * 24
     assert not again.save('a', label(picture(0), option=1))
     with pytest.raises(ChangedError):
         again.correct('a', label(picture(0)), seen)
@@ -78,7 +78,9 @@ def test_a_correction_is_on_the_disk_and_no_draft_replaces_it(folder):
     again.update()
     np.testing.assert_array_equal(coco_labels()['a.png'], labels)
     assert files_in()['a.overlay.png'] != overlay
-    assert not paint(folder, 'a', 'cat', draft=True)[0].checked and folder.painted('a') is None
+    assert (
+        not paint(folder, 'a', 'cat', draft=True)[0].checked and folder.entry('a').painted() is None
+    )
     assert not list(Path('out').glob('*.painted.png'))
 
 
@@ -89,7 +91,7 @@ def test_a_tick_belongs_to_the_labels_that_were_seen(folder):
     assert not folder.tick('a', seen, on=False).checked
     folder.tick('a', seen)
     correct('out/a.labels.png')
-    assert not folder.entry('a').ticked and folder.painted('a').all()
+    assert not folder.entry('a').ticked and folder.entry('a').painted().all()
     with pytest.raises(ChangedError):
         folder.tick('a', seen)
 

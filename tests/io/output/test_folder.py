@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 
 from hyro_mmseg import InputError, save_predictions
-from hyro_mmseg.io.output import exports
+from hyro_mmseg.io.output import entries
 from hyro_mmseg.io.output.inputs import Input
 from hyro_mmseg.io.output.run import Run
 from tests.helpers import read_ids
@@ -129,8 +129,8 @@ def test_a_spoilt_or_deleted_label_map_leaves_the_exports_with_a_warning():
 def test_one_more_photo_joins_every_export_and_no_other_is_decoded():
     run('photos', FORMATS)
     with (
-        mock.patch.object(exports, 'read_photo') as photo,
-        mock.patch('hyro_mmseg.io.output.labels.read_labels') as result,
+        mock.patch.object(entries, 'read_photo') as photo,
+        mock.patch.object(entries.Entry, 'read_own') as result,
     ):
         run('more')
     assert not photo.called and not result.called

@@ -92,7 +92,7 @@ def test_fifty_kills_lose_no_correction_and_leave_no_broken_file(predictor, monk
         if (turn % 9 == 0 or turn == 1) and (photos := sorted(Path('photos').iterdir())[:3]):
             folder, photo = OutputFolder('out'), draw.choice(photos)
             entry = folder.entry(folder.add({photo: Path(photo.name)})[photo])
-            corrections[entry.content] = correct(entry.labels, turn % 2)
+            corrections[entry.record.content] = correct(entry.labels, turn % 2)
         if turn % 3 == 0:
             draw.choice(sorted(Path('photos').iterdir())).rename(f'photos/{turn % 5}-{turn}.png')
         flags = ['--threshold', f'0.{draw.randrange(3, 7)}', *['--skip-done'] * (turn % 4 == 0)]
@@ -100,9 +100,11 @@ def test_fifty_kills_lose_no_correction_and_leave_no_broken_file(predictor, monk
         assert status in (0, -signal.SIGKILL)
         check_that_each_file_opens()
         folder = OutputFolder('out')
-        entries = {entry.content: entry for entry in folder.entries() if not entry.video}
+        entries = {
+            entry.record.content: entry for entry in folder.entries() if not entry.record.video
+        }
         assert len(entries) == 5 and all(entry.labels for entry in folder.entries())
-        assert {e.content for e in folder.entries() if e.corrected} == set(corrections)
+        assert {e.record.content for e in folder.entries() if e.corrected} == set(corrections)
         for content, labels in corrections.items():
             np.testing.assert_array_equal(np.array(Image.open(entries[content].labels)), labels)
         if (kills := kills + bool(status)) == 50:
@@ -112,4 +114,4 @@ def test_fifty_kills_lose_no_correction_and_leave_no_broken_file(predictor, monk
     assert len(exported) == 7 and not list(Path('out/.hyro').glob('drafts-*'))
     for entry in OutputFolder('out').entries():
         if entry.corrected:
-            np.testing.assert_array_equal(exported[entry.name], corrections[entry.content])
+            np.testing.assert_array_equal(exported[entry.name], corrections[entry.record.content])
