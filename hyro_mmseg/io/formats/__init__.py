@@ -1,6 +1,7 @@
 """The files of labelling tools. Each format's reader and writer share a module."""
 
 from collections.abc import Iterable
+from functools import cache
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
@@ -29,6 +30,7 @@ FORMATS = {
 """The choices of ``--format``, each with its writer below ``io``, which is imported when used."""
 
 
+@cache
 def writer_class(name: str) -> type['Writer']:
     return resolve_name(f'hyro_mmseg.io.{FORMATS[name]}')
 

@@ -30,7 +30,6 @@ class Entry:
 
     Attributes:
         name: What the exports call its photo.
-        photo: Where its photo was last seen.
         labels: Its label map, if it has one yet. Of a raster's two, the one edited last counts.
         in_windows: That label map is a GeoTIFF, which may be too large to read whole.
         classes: What the numbers in that label map mean.
@@ -48,11 +47,11 @@ class Entry:
         names = [png, objects, tif] if tif in hashes else [png, objects]
         now = {name: manifest.digest(f'{manifest.folder}/{name}') for name in names}
         edited = {name for name in names if now[name] not in ('', hashes.get(name))}
-        follows_png = record.made.get('geotiff', '').startswith(_version([now[png], now[objects]]))
-        is_newer = not now[png] or (tif in edited and (follows_png or png not in edited))
-        self.in_windows = bool(now.get(tif)) and is_newer
-        name = tif if self.in_windows else png
-        self.name, self.photo = record.name or self.stem, manifest.source(record)
+        self.in_windows = bool(now.get(tif)) and not now[png]
+        if tif in edited and now[png]:
+            shown = _version([now[png], now[objects]])
+            self.in_windows = png not in edited or record.made.get('geotiff', '').startswith(shown)
+        name, self.name = tif if self.in_windows else png, record.name or self.stem
         self.labels = manifest.folder / name if now[name] else None
         self.classes, self.fits = manifest.names(record.classes), manifest.fits(record)
         self.version = _version([now[name], now[objects]]) if self.labels else ''
@@ -62,6 +61,11 @@ class Entry:
         self.checked = self.corrected or self.ticked
         is_asked = record.request == manifest.header.request.get('key')
         self.current = bool(self.labels) and self.fits and is_asked
+
+    @property
+    def photo(self) -> Path | None:
+        """Where its photo was last seen."""
+        return self._manifest.source(self.record)
 
     def again(self) -> 'Entry':
         """The same result as it is now. The caller holds the lock."""

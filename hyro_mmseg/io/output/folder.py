@@ -263,10 +263,9 @@ class OutputFolder:
             self._exports.follow(record.stem, prediction, version)
         return saved
 
-    def _is_protected(self, record: Record) -> bool:
+    def _is_protected(self, entry: Entry) -> bool:
         """Whether a person's work stands in the way of a new draft."""
-        record = self._manifest.get(record.stem) or record
-        return not self.overwrite and bool(record.files) and Entry(self._manifest, record).checked
+        return entry.checked and bool(entry.record.files) and not self.overwrite
 
     def _commit_draft(self, record: Record, names: list[str], drafts: Drafts) -> bool:
         """Put a draft in the place of a result, unless that was corrected or removed meanwhile."""
@@ -274,7 +273,7 @@ class OutputFolder:
         with self._locked():
             old, header = manifest.get(record.stem) or record, manifest.header
             is_gone = not manifest.get(record.video or record.stem) or old.content != record.content
-            if is_gone or self._is_protected(record):
+            if is_gone or self._is_protected(Entry(manifest, old)):
                 return False
             if names not in header.class_lists:
                 manifest.put(header := replace(header, class_lists=[*header.class_lists, names]))

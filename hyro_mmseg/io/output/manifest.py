@@ -146,7 +146,7 @@ class Manifest:
         self.inputs: set[str] = set()
         self.kept: dict[Path, None] = {}
         self._real_folder = os.path.realpath(folder)
-        self._threads = threading.RLock()
+        self._threads, self._depth = threading.RLock(), 0
         self._processes = FileLock(self.scratch.absolute() / 'lock', thread_local=False)
         self.digest = FileHashes(self.scratch / 'hashes.json')
         self._reset()
@@ -165,9 +165,14 @@ class Manifest:
         """Keep other threads and processes out, and catch up with them. Blocks may be nested."""
         lock = self._processes.acquire if self.is_writable else lambda **_: nullcontext()
         with self._threads, lock(poll_interval=0.005):
-            self.read()
-            self._move_drafts()
-            yield
+            self._depth += 1
+            try:
+                if self._depth == 1:
+                    self.read()
+                    self._move_drafts()
+                yield
+            finally:
+                self._depth -= 1
 
     def read(self) -> None:
         """Take in the lines that were added since the last call."""
@@ -262,7 +267,9 @@ class Manifest:
             yield Drafts(scratch, self.folder).drop(dropping)
         finally:
             in_use.release()
-            with self.locked():  # This moves them, if Ctrl-C came just after their line was added.
+            with self.locked():
+                self.read()
+                self._move_drafts()  # Ctrl-C may have come just after their line was added.
                 shutil.rmtree(scratch, ignore_errors=True)
 
     def commit(

@@ -86,7 +86,7 @@ class Run(OutputFolder):
         """Keep a photo's result if a person checked it, or if it is done and may be skipped."""
         with self._locked():
             record = (entry := self.entry(stem)).record
-            is_protected = self._is_protected(record)
+            is_protected = self._is_protected(entry)
             is_done = skip_done and self._is_done(record)
             if is_done and record.request == self._unknown_key:
                 self.trusted.append(record.name)
