@@ -75,7 +75,7 @@ class ColourSam:
     remove patches. Use it as ``predictor.sam = ColourSam()``.
     """
 
-    side = 256
+    side, signature = 256, torch.zeros(8)
     memory = ColourMemory()
 
     def encode(self, pixels, size):

@@ -15,7 +15,10 @@ from PIL import Image
 from hyro_mmseg import CLIPBackbone, Example, Predictor
 from hyro_mmseg.checkpoints import ModelFile, find_model
 from hyro_mmseg.checkpoints.model_file import plain
+from hyro_mmseg.inference.objects.sam import Sam
+from hyro_mmseg.inference.objects.skin import find_skin
 from hyro_mmseg.models.backbones.pretrained import is_on_disk
+from hyro_mmseg.options import DEFAULT_SAM
 from hyro_mmseg.utils.hub import find_cached
 from tests.helpers import DEFAULT, ROOT, load_config, read_ids, run_process
 from tests.siglip_reference import assert_equals_transformers
@@ -124,6 +127,17 @@ def test_the_default_precision_gives_nearly_the_labels_of_float32():
     first, second = (one(PHOTO, ['person', 'flag', 'wall'], scores=True) for one in (usual, exact))
     assert (first.labels == second.labels).mean() > 0.98
     assert (first.scores != second.scores).any() == (usual.precision != 'float32')
+
+
+@pytest.mark.slow
+def test_skin_is_read_from_the_default_sam_and_an_orange_suit_is_none():
+    require(DEFAULT_SAM)
+    if not is_on_disk(DEFAULT_SAM):
+        run_process('python', '-c', f'{DOWNLOAD_MINI}.sam', HF_HUB_OFFLINE='0')
+    sam = Sam(DEFAULT_SAM, torch.device('cpu'))
+    is_skin = find_skin(sam, sam.encode(skimage.data.astronaut(), (512, 512))) > 0
+    assert is_skin[20:38, 49:63].mean() > 0.9  # the face, in cells of four pixels
+    assert is_skin[55:].mean() < 0.01
 
 
 @pytest.mark.slow

@@ -24,6 +24,12 @@ class Example(NamedTuple):
     ids: np.ndarray
     """The object of each pixel. Stuff, crowds and unlabelled pixels have 0."""
 
+    def only(self, labels: Sequence[int]) -> 'Example':
+        """Give those classes the label 0, and the others 1."""
+        own = np.isin(self.classes, labels)
+        classes = np.where(self.classes == IGNORE_INDEX, IGNORE_INDEX, ~own)
+        return Example(self.pixels, classes, self.ids * own)
+
 
 class Split:
     """The train or val photos of a benchmark that has objects."""

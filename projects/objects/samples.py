@@ -4,7 +4,7 @@ The default model has trained on the benchmarks' photos, and labels them too wel
 maps come mostly from ``hyro-mini``.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -110,7 +110,7 @@ def _coco(predictor: Predictor, mini: Predictor, root: Path) -> Iterator[Questio
         present = np.unique(example.classes[example.ids > 0]).tolist()
         rare = [label for label in present if coco.things[label] != 'person']
         for label in random.permutation(rare)[:_WORDS]:
-            yield _one_word(_only(example, [label]), predictor, coco.things[label], owl)
+            yield _one_word(example.only([label]), predictor, coco.things[label], owl)
 
 
 def _heads(predictor: Predictor, mini: Predictor, root: Path) -> Iterator[Question]:
@@ -125,7 +125,7 @@ def _products(predictor: Predictor, mini: Predictor, root: Path) -> Iterator[Que
         for model in [predictor] if number % 2 else [predictor, mini]:
             yield _one_word(example, model, word, predictor.detectors)
             if absent:
-                yield _one_word(_only(example, []), model, absent, predictor.detectors)
+                yield _one_word(example.only([]), model, absent, predictor.detectors)
 
 
 def _copies(predictor: Predictor, mini: Predictor, root: Path) -> Iterator[Question]:
@@ -137,13 +137,6 @@ def _copies(predictor: Predictor, mini: Predictor, root: Path) -> Iterator[Quest
         drawn = (lone[row] for row in random.integers(len(lone), size=number % 3))
         example = laid_out(thing, [one.example for one in drawn if one.word != word], random)
         yield _one_word(example, predictor if number % 4 else mini, word, predictor.detectors)
-
-
-def _only(example: Example, labels: Sequence[int]) -> Example:
-    """Give those classes the label 0, and the others 1."""
-    own = np.isin(example.classes, labels)
-    classes = np.where(example.classes == IGNORE_INDEX, IGNORE_INDEX, ~own)
-    return Example(example.pixels, classes, example.ids * own)
 
 
 def _one_word(example: Example, model: Predictor, word: str, detectors: Detectors) -> Question:

@@ -1,12 +1,16 @@
-"""Training the ranker, and the cache of the encoders' outputs."""
+"""Training the ranker and the network that finds skin, and the cache of the encoders' outputs."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
+import torch
 
 from hyro_mmseg import IGNORE_INDEX
-from hyro_mmseg.inference.objects import ranking
+from hyro_mmseg.inference.objects import ranking, skin
 from hyro_mmseg.inference.objects.candidates import Candidates
+from hyro_mmseg.inference.objects.sam import SamFeatures
+from projects.objects import skin as skin_training
 from projects.objects.cache import stored
 from projects.objects.data import Example
 from projects.objects.fitting import train
@@ -27,6 +31,25 @@ def test_the_trained_ranker_reads_back_what_it_learned(tmp_path, monkeypatch):
     assert ((scores > purities) == is_good).mean() > 0.97
     best, next_best = (preferences[truth[:, 0] == iou] for iou in (0.95, 0.9))
     assert (best[:, None] > next_best).mean() > 0.97
+
+
+def test_the_trained_skin_network_reads_back_what_it_learned(monkeypatch):
+    torch.manual_seed(0)
+    features = SamFeatures(*(5 + 3 * torch.randn(1, 2, side, side) for side in (160, 80, 40)))
+    cells = skin.cell_features(features)
+    is_skin, sam = cells[..., 0] > cells[..., 5], SimpleNamespace(signature=torch.ones(8))
+    learned = skin_training.train(cells.flatten(0, 1), is_skin.flatten().float())
+    monkeypatch.setattr(skin, '_read_weights', lambda: {**learned, 'sam': sam.signature})
+    assert ((skin.find_skin(sam, features) > 0) == is_skin.numpy()).mean() > 0.95
+
+
+def test_only_a_bare_part_of_a_true_person_is_labelled_skin():
+    """Stripes of one colour: a hand, a shirt, what the model calls a shoe, and a wooden hand."""
+    pixels = np.full((20, 80, 3), (200, 150, 120), np.uint8)
+    words, truth = (np.tile(np.repeat(row, 20), (20, 1)) for row in ([1, 5, 11, 1], [0, 0, 0, 1]))
+    _, is_skin, others = skin_training.label_skin(pixels, words, truth)
+    assert is_skin[10, 10::20].tolist() == [True, False, False, False]
+    assert np.any(others, 0)[10, 10::20].tolist() == [False, True, False, True]
 
 
 def test_candidates_are_judged_by_objects_of_their_own_class():

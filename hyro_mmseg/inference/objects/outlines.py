@@ -18,6 +18,7 @@ from hyro_mmseg.inference.objects.sam import (
     without_dithering,
     without_specks,
 )
+from hyro_mmseg.inference.objects.skin import without_skin
 from hyro_mmseg.inference.objects.views import STRIDE, View, input_size, to_grid
 from hyro_mmseg.inference.objects.windows import (
     Window,
@@ -45,9 +46,10 @@ _AGREED = 0.95  # If the two have a lower IoU, SAM is asked again with their ble
 
 
 class _Layer(NamedTuple):
-    """The masks ``(n, h, w)`` of some chosen candidates, on the grid of one window."""
+    """The masks ``(n, h, w)`` of some chosen candidates, on the grid of one encoded window."""
 
     window: Window
+    features: SamFeatures
     rows: np.ndarray
     logits: np.ndarray
 
@@ -67,10 +69,13 @@ def draw_objects(
     if not len(rows := ranked.chosen):
         return
     layers = list(_layers(sam, features, result, view, candidates, rows))
+    for layer in layers:
+        if (shoes := np.isin(candidates.labels[layer.rows], view.footwear)).any():
+            layer.logits[shoes] = without_skin(sam, layer.features, layer.logits[shoes])
     shape = result.labels.shape[0], result.labels.shape[1]
     taken = np.zeros(shape, bool)
     for wants_parts in (True, False):
-        for window, rows, logits in layers:
+        for window, _, rows, logits in layers:
             own = np.isin(candidates.labels[rows], view.parts) == wants_parts
             for row, one in zip(rows[own], _disjoint(logits[own]), strict=True):
                 (left, top, right, bottom), crop = enlarge(one, taken[window].shape)
@@ -114,15 +119,16 @@ def _layers(
     is_close, least = _for_closer_view(logits, corners, size)
     if len(rows) == 1 and np.prod(shares[0, 2:] - shares[0, :2]) > _FILLING:
         new = _framed(sam, result.image[view.window], shares, logits)
-        yield _Layer(view.window, rows, logits if spills(is_close, view.window, new).any() else new)
+        new = logits if spills(is_close, view.window, new).any() else new
+        yield _Layer(view.window, features, rows, new)
     elif is_close.any():
         window = window_around(corners[is_close], result.labels.shape, least * size)
         is_smaller = result.labels[window].size < _MUCH_SMALLER * size.prod()
         close = sam.encode(result.image[window], input_size(window) if is_smaller else _FINE)
-        yield _Layer(window, rows[is_close], redrawn(is_close, window, close))
+        yield _Layer(window, close, rows[is_close], redrawn(is_close, window, close))
     if (again := has_no_box & ~is_close).any():  # A box gives a better outline than a click.
         logits[again] = redrawn(again, view.window, features)
-    yield _Layer(view.window, rows[~is_close], logits[~is_close])
+    yield _Layer(view.window, features, rows[~is_close], logits[~is_close])
 
 
 def _boxes(view: View, candidates: Candidates, rows: np.ndarray) -> np.ndarray:

@@ -80,6 +80,8 @@ class Sam:
             use_int8(self._model.vision_encoder.backbone)
         self.side: int = self._model.config.prompt_encoder_config.image_size
         """The side of the square that it was trained on."""
+        self.signature: Tensor = self._model.no_memory_embedding.detach().flatten()[:8].cpu()
+        """A few of its weights, by which it is known whatever its name or folder."""
 
     @cached_property
     def memory(self) -> SamMemory:

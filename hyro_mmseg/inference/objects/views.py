@@ -39,6 +39,7 @@ class View(NamedTuple):
         parts: The classes that are parts of other things or are worn, such as wheels and coats.
         body_parts: Those that people ask for in order to hide them, such as faces.
         faces: Those of them that are heads or faces.
+        footwear: The classes of shoes, boots and the like.
         thin: The regions that are too thin to show on the grid.
     """
 
@@ -51,6 +52,7 @@ class View(NamedTuple):
     parts: tuple[int, ...]
     body_parts: tuple[int, ...]
     faces: tuple[int, ...]
+    footwear: tuple[int, ...]
     thin: list[Instance]
 
     @property
@@ -143,5 +145,6 @@ def _view(
         part_classes(result.vocabulary),
         kinds_of('body part'),
         kinds_of('head') + kinds_of('face'),
+        kinds_of('footwear'),
         [region for number, region in enumerate(regions, 1) if number not in ids],
     )

@@ -67,10 +67,6 @@ class Entry:
         """Where its photo was last seen."""
         return self._manifest.source(self.record)
 
-    def again(self) -> 'Entry':
-        """The same result as it is now. The caller holds the lock."""
-        return Entry(self._manifest, self._manifest.get(self.stem) or self.record)
-
     def picture(self) -> Picture | None:
         """Read its photo. If that is gone, an export may have a copy of it."""
         files, folder = self.record.files, self._manifest.folder
@@ -158,7 +154,13 @@ class Entry:
                 ticked=draft_version(drafts) if ticked else '',
             )
             manifest.commit(changed, drafts, force=[LABELS])
-        return self.again()
+        return entry_for(manifest, self.stem)
+
+
+def entry_for(manifest: Manifest, stem: str) -> Entry:
+    """A result as it is now. A stem without a record has no classes, and so cannot be read."""
+    with manifest.locked():
+        return Entry(manifest, manifest.get(stem) or Record(stem))
 
 
 def all_entries(manifest: Manifest) -> list[Entry]:

@@ -16,7 +16,7 @@ from hyro_mmseg.io.copies import write_clean_copy
 from hyro_mmseg.io.formats import FORMATS, writer_class
 from hyro_mmseg.io.formats.summary import Tracks
 from hyro_mmseg.io.formats.writer import ListedPhoto, Writer
-from hyro_mmseg.io.output.entries import LABELS, OVERLAY, PHOTO, Entry, all_entries
+from hyro_mmseg.io.output.entries import LABELS, OVERLAY, PHOTO, Entry, all_entries, entry_for
 from hyro_mmseg.io.output.manifest import UNKNOWN, Drafts, Manifest, Record
 from hyro_mmseg.io.photos import Picture, read_backdrop
 from hyro_mmseg.io.rasters import open_raster
@@ -128,9 +128,7 @@ class Exports:
         """The results that the exports list, but could not list under those classes."""
         listed = self.manifest.names(self.manifest.header.exported)
         entries = all_entries(self.manifest) if listed != tuple(names) and self._listings() else ()
-        return [
-            one for one in entries if one.classes == listed and one.labels and not one.in_windows
-        ]
+        return [e for e in entries if e.classes == listed and e.labels and not e.in_windows]
 
     def follow(
         self, stem: str, known: Picture | Prediction | None = None, version: str = ''
@@ -165,7 +163,8 @@ class Exports:
             made |= {name: shown[name] for name in drafts}
             drafts.drop(name for name in stale if name not in wanted)
             with manifest.locked():
-                if manifest.get(stem) == record and entry.again().version == entry.version:
+                now = entry_for(manifest, stem)
+                if (now.record, now.version) == (record, entry.version):
                     manifest.commit(replace(record, made=made), drafts, forced)
 
     def shown_frame(self, video: str, number: int, frame: Frame) -> FramePrediction:
@@ -173,7 +172,7 @@ class Exports:
         with self.noting_problems(stem := frame_stem(video, number)):
             self.follow(stem, picture := frame.picture)
         with self.manifest.locked(), suppress(InputError):  # It is reported with the exports.
-            return frame.labelled(Entry(self.manifest, Record(stem)).again().read(picture))
+            return frame.labelled(entry_for(self.manifest, stem).read(picture))
         unlabelled = np.full(frame.pixels.shape[:2], IGNORE_INDEX)
         return frame.labelled(Prediction(unlabelled, None, frame.pixels, self.manifest.vocabulary))
 
@@ -233,9 +232,7 @@ class Exports:
         return all(video.made.get(name) == shown + self._look(name) for name in (OVERLAY, *clips))
 
     def _frame_version(self, video: Record, number: int) -> str:
-        with self.manifest.locked():
-            frame = self.manifest.get(frame_stem(video.stem, number))
-            return Entry(self.manifest, frame).version if frame else ''
+        return entry_for(self.manifest, frame_stem(video.stem, number)).version
 
     def _follow_video(self, video: Record) -> None:
         """Draw a finished overlay and its clips again if a frame was corrected."""
@@ -302,12 +299,11 @@ class Exports:
         is_needed = LABELS in entry.record.files or (is_input and set(self.asked) - set(MAPS))
         if not (entry.in_windows and is_needed):
             return entry
-        entry = entry.replace_labels(
-            entry.read(entry.picture()), None, entry.corrected, entry.ticked
-        )
+        result = entry.read(entry.picture())
+        entry = entry.replace_labels(result, None, entry.corrected, entry.ticked)
         made = {**entry.record.made, 'geotiff': entry.version + self._look('geotiff')}
         self.manifest.put(replace(entry.record, made=made))
-        return entry.again()
+        return entry_for(self.manifest, entry.stem)
 
     def _is_stale(self, line: Record, part: str, shown: str, restore: bool, force: bool) -> bool:
         names = line.files.get(part, ())
