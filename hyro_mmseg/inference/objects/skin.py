@@ -32,8 +32,9 @@ def without_skin(sam: Sam, features: SamFeatures, logits: np.ndarray) -> np.ndar
     # A foot reaches its shoe's outline. What lies wholly within that may be a tassel.
     outside = np.all([without_specks(one) <= 0 for one in logits], axis=0)
     outside = cv2.dilate(outside.view(np.uint8), np.ones((3, 3))) > 0
-    counts = np.isin(patches, [0, *np.intersect1d(patches[skin > _SURE], patches[outside])])
-    cut = np.where(counts, np.minimum(logits, _STEEPNESS * (_POSSIBLE - skin)), logits)
+    feet = np.intersect1d(patches[skin > _SURE], patches[outside])
+    is_believed = (patches == 0) | np.isin(patches, feet)  # Patch 0 is all that is not skin.
+    cut = np.where(is_believed, np.minimum(logits, _STEEPNESS * (_POSSIBLE - skin)), logits)
     is_enough = (cut > 0).sum((1, 2)) >= _LEAST_LEFT * (logits > 0).sum((1, 2))
     return np.where(is_enough[:, None, None], cut, -CERTAIN)
 

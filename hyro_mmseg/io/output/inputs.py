@@ -244,18 +244,14 @@ class Check:
         listings = [path for name in exports.asked for path in self._writers[name].listing_names()]
         self._check(header, listings, misfit)
         stems = {one.record.stem for one in plans}
-        left = [
-            e for e in exports.left_behind(self._names) if (e.record.video or e.stem) not in stems
-        ]
+        behind = exports.left_behind(self._names)
+        left = [entry for entry in behind if (entry.record.video or entry.stem) not in stems]
         if left and not self._overwrite:
             raise dropping_error(self._folder, left)
         for record in manifest.records.values():
             new = [name for name in exports.asked if name not in record.made]
-            if (
-                new
-                and (record.video or record.stem) not in stems
-                and Entry(manifest, record).labels
-            ):
+            is_input = (record.video or record.stem) in stems
+            if new and not is_input and Entry(manifest, record).labels:
                 for name in self._paths(record, set(new) & set(exports.parts(record))):
                     if name not in record.hashes and os.path.lexists(path := self._folder / name):
                         raise InputError(f'{path} exists, and was not written by hyro. Move it.')
