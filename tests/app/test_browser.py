@@ -166,7 +166,8 @@ def test_the_loop_from_a_folder_of_photos_to_yolo(visit, device, out, monkeypatc
     assert page.evaluate('document.documentElement.scrollWidth') == device['viewport']['width']
 
     page.goto(page.url.partition('#')[0])
-    order = [one.stem for one in sorted(OutputFolder(out).entries(), key=lambda x: x.confidence)]
+    entries = OutputFolder(out).entries()
+    order = [one.stem for one in sorted(entries, key=lambda one: one.record.confidence)]
     truth = np.where(box(*SQUARE), 'cat', 'background')
     for stem in order[:2]:
         expect(page.locator('#name')).to_have_text(f'{stem}.png')
