@@ -20,7 +20,7 @@ from hyro_mmseg.app.uploads import plain_stem
 from hyro_mmseg.app.workspace import check_pixels
 from hyro_mmseg.errors import InputError, first_few
 from hyro_mmseg.io.copies import copy_suffix, write_clean_copy
-from hyro_mmseg.io.formats import FORMATS
+from hyro_mmseg.io.formats import FORMATS, takes_backdrop
 from hyro_mmseg.io.output.entries import Entry
 from hyro_mmseg.io.output.manifest import MANIFEST, SCRATCH
 from hyro_mmseg.io.output.run import save_predictions
@@ -98,7 +98,7 @@ class Downloads:
             self._backdrops[editor] = kept
 
     def _backdrop(self, editor: Editor, order: Order) -> Backdrop | None:
-        if order.cutout is None and not order.format.startswith('cutout'):
+        if order.cutout is None and not takes_backdrop(order.format):
             return None
         if order.on != 'picture':
             return order.on or None

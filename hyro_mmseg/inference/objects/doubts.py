@@ -36,9 +36,11 @@ def class_leads(
         return {}
     pixels, close = result.image[view.window], {}
     for number in view.boxes.best_by_owl():
+        if (label := int(view.boxes.labels[number])) in view.body_parts:
+            continue
         logits = without_specks(candidates.logits[np.argmax(candidates.boxes == number)])
         box, crop = trimmed(*enlarge(logits, pixels.shape[:2]))
-        if crop.any() and (label := int(view.boxes.labels[number])) not in view.body_parts:
+        if crop.any():
             close[label] = looks.embed(pixels, Instance('', label, 0, box, crop, pixels.shape[:2]))
     if not close:
         return {}

@@ -35,6 +35,11 @@ def writer_class(name: str) -> type['Writer']:
     return resolve_name(f'hyro_mmseg.io.{FORMATS[name]}')
 
 
+def takes_backdrop(name: str) -> bool:
+    """Whether a name is that of a format whose cut-outs can be put on a backdrop."""
+    return name in FORMATS and writer_class(name).takes_backdrop
+
+
 def check_formats(formats: Iterable[str]) -> None:
     if unknown := [name for name in formats if name not in FORMATS]:
         raise InputError(f'{unknown[0]!r} is not a format. Choose from {", ".join(FORMATS)}.')

@@ -13,7 +13,7 @@ import numpy as np
 
 from hyro_mmseg.errors import InputError, first_few
 from hyro_mmseg.io.copies import write_clean_copy
-from hyro_mmseg.io.formats import FORMATS, writer_class
+from hyro_mmseg.io.formats import FORMATS, takes_backdrop, writer_class
 from hyro_mmseg.io.formats.summary import Tracks
 from hyro_mmseg.io.formats.writer import ListedPhoto, Writer
 from hyro_mmseg.io.output.entries import LABELS, OVERLAY, PHOTO, Entry, all_entries, entry_for
@@ -56,7 +56,7 @@ class Exports:
         self.problems: dict[str, str] = {}
         self.lacking: dict[Path | None, None] = {}
         self._cache = manifest.scratch / 'cache'
-        self._writers: dict[tuple[str, Vocabulary, str], Writer] = {}
+        self._writers: dict[str, tuple[tuple[Vocabulary, str], Writer]] = {}
 
     def formats(self) -> list[str]:
         """The formats to keep up, but for the maps. One that was deleted is dropped."""
@@ -68,8 +68,9 @@ class Exports:
         return [name for name in dict.fromkeys([*self.asked, *earlier]) if name not in MAPS]
 
     def writer(self, name: str) -> Writer:
-        key = name, self.manifest.vocabulary, self._look(name)
-        if key not in self._writers:
+        settings = self.manifest.vocabulary, self._look(name)
+        made_for, writer = self._writers.get(name, (None, None))
+        if writer is None or made_for != settings:
             writer = writer_class(name)(self.folder, self.manifest.vocabulary)
             if backdrop := self._backdrop(name):
                 file = self.manifest.locate(backdrop.get('file', ''))
@@ -79,8 +80,8 @@ class Exports:
                         f'or name --format {name} again.'
                     )
                 writer.backdrop = read_backdrop(backdrop.get('colour') or str(file))
-            self._writers[key] = writer
-        return self._writers[key]
+            self._writers[name] = settings, writer
+        return writer
 
     def clips(self, video: Record) -> dict[str, Path]:
         """The finished clips that a video should have, by format."""
@@ -88,8 +89,7 @@ class Exports:
         return {name: path for name, path in paths.items() if path}
 
     def _backdrop(self, part: str) -> dict[str, str]:
-        is_taken = part in FORMATS and writer_class(part).takes_backdrop
-        return self.manifest.header.request.get('backdrop', {}) if is_taken else {}
+        return self.manifest.header.request.get('backdrop', {}) if takes_backdrop(part) else {}
 
     def _look(self, part: str) -> str:
         """What a part depends on, besides the labels."""
@@ -324,7 +324,8 @@ class Exports:
         record, photo = entry.record, self.manifest.photo(entry.record)
         needy = {name for name in parts if name not in FORMATS or writer_class(name).needs_photos}
         result = result or (entry.picture() if needy else None)
-        if impossible := needy if not result else set() if photo else needy & set(MAPS):
+        # A copy of the photo serves all but the maps, which need its coordinates.
+        if impossible := {name for name in needy if not result or (name in MAPS and not photo)}:
             self.lacking[entry.labels] = None
         if not isinstance(result, Prediction):
             result = entry.read(result)

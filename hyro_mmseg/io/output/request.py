@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
-from hyro_mmseg.io.formats import writer_class
+from hyro_mmseg.io.formats import takes_backdrop
 from hyro_mmseg.io.formats.writer import hex_colours
 from hyro_mmseg.io.output.exports import Exports
 from hyro_mmseg.io.output.manifest import CLASSES_FILE, Manifest, refusal
@@ -81,7 +81,7 @@ def _backdrop(exports: Exports, text: str | None) -> dict[str, str]:
     """A backdrop as it is stored. The last one stays, until cut-outs are asked for again."""
     manifest = exports.manifest
     if text is None:
-        is_asked = any(writer_class(name).takes_backdrop for name in exports.asked)
+        is_asked = any(map(takes_backdrop, exports.asked))
         return {} if is_asked else manifest.header.request.get('backdrop', {})
     if isinstance(read_backdrop(text), str):
         return {'colour': text, 'key': hash_values(text)[:8]}
