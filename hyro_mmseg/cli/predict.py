@@ -15,6 +15,7 @@ from hyro_mmseg.inference.predictor import Predictor
 from hyro_mmseg.inference.runs import find_inputs, label_inputs, make_request
 from hyro_mmseg.inference.words.explanation import explain
 from hyro_mmseg.inference.words.resolving import names_a_list, to_vocabulary
+from hyro_mmseg.io.formats import takes_backdrop
 from hyro_mmseg.io.photos import read_backdrop
 from hyro_mmseg.limits import check_share
 from hyro_mmseg.models.query import Query
@@ -25,7 +26,7 @@ def run(args: argparse.Namespace) -> None:
     check_share('--opacity', args.opacity)
     if args.on is not None:
         read_backdrop(args.on)
-        if not any(name.startswith('cutout') for name in args.format):
+        if not any(map(takes_backdrop, args.format)):
             args.format = [*args.format, 'cutout']
     if args.follow:
         return follow.run(args)
